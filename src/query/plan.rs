@@ -216,6 +216,15 @@ impl Plan {
             )
     }
 
+    /// Whether the answer is the lowest or highest of several series' combined levels, however briefly it lasted.
+    pub fn seeks_extreme_moment(&self) -> bool {
+        match self.operation {
+            Operation::Gauge(OverTime::Min, across) => across != Aggregation::Min,
+            Operation::Gauge(OverTime::Max, across) => across != Aggregation::Max,
+            _ => false,
+        }
+    }
+
     /// The start and end of the step that holds `time`, a time in the range.
     pub fn step_of(&self, time: i64) -> (i64, i64) {
         match self.step {

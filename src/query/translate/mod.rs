@@ -186,13 +186,12 @@ impl<'a> Writer<'a> {
         );
         let slot = "OVER (PARTITION BY origin_cluster, service, job, task, engine, ray_replica, model)";
         let select = format!(
-            "SELECT {}{columns},
+            "SELECT *,
     timestamp_ms = MAX(timestamp_ms) OVER (PARTITION BY {SERIES}, sample_type) AS is_last,
     COALESCE(MAX(attempt) {slot} > attempt, FALSE)
       OR MAX(CASE WHEN previous_timestamp_ms IS NULL THEN timestamp_ms END) {slot}
         > timestamp_ms + {SCRAPE_SPREAD_MS} AS is_replaced
   FROM {}",
-            self.by(),
             self.last
         );
         self.stage("endings", "A series is replaced when a later attempt or process of its engine has begun.", select);
