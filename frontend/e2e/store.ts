@@ -8,7 +8,7 @@ export const ROOT = join(import.meta.dirname, '../..');
 export const ODD_JOB = `/team/o'brien "naïve" 模型; --%_`;
 export const PATTERN_JOB = String.raw`/team/a.b\d (1)`;
 /** What PATTERN_JOB would match if it were read as a regex. */
-export const DECOY_JOB = '/team/axb7 1';
+const DECOY_JOB = '/team/axb7 1';
 
 /** The running requests of each job's models, which never change. Powers of two, so a sum names its parts. */
 const RUNNING = {

@@ -1,5 +1,5 @@
 // Writes the frontend half of the installable plugin into dist/, beside the binary.
-import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 
@@ -45,7 +45,5 @@ for (const [from, to] of Object.entries({
   'README.md': 'README.md',
 })) {
   rmSync(join(dist, to), { recursive: true, force: true });
-  if (existsSync(join(root, from))) {
-    cpSync(join(root, from), join(dist, to), { recursive: true });
-  }
+  cpSync(join(root, from), join(dist, to), { recursive: true });
 }

@@ -28,7 +28,7 @@ export const FUNCTIONS: Record<MetricFunction, { description: string; options: O
   heatmap: { description: 'Observations per bucket', options: ['cumulative'] },
 };
 
-export const DEFAULT_QUANTILES = [0.5, 0.9, 0.99];
+const DEFAULT_QUANTILES = [0.5, 0.9, 0.99];
 
 export function hasOption(fn: MetricFunction | undefined, option: Option): boolean {
   // A query written by hand can name a function that doesn't exist.

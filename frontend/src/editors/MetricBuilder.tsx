@@ -15,9 +15,10 @@ import type { Aggregation, MetricFunction, MetricSelection } from '../query';
 import { type EditorContext, option, useMetrics, useSuggestions } from './context';
 import { FilterList } from './FilterList';
 import { Labelled, Note, Row } from './layout';
+import { LegendField } from './LegendField';
 import { describe, MetricPicker } from './MetricPicker';
 import { MultiChoice } from './MultiChoice';
-import { LEGEND_HELP, TextInput } from './TextInput';
+import { TextInput } from './TextInput';
 
 const AGGREGATIONS: Array<ComboboxOption<Aggregation>> = [
   { value: 'sum', description: 'Total of all series' },
@@ -100,17 +101,7 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
           )}
         </Labelled>
         {hasLegend && (
-          <Labelled label="Legend" tooltip={LEGEND_HELP}>
-            {(id) => (
-              <TextInput
-                id={id}
-                width={24}
-                placeholder="Automatic"
-                value={selection.legend ?? ''}
-                onCommit={(legend) => set({ legend: legend || undefined })}
-              />
-            )}
-          </Labelled>
+          <LegendField legend={selection.legend} onChange={(legend) => set({ legend })} />
         )}
         <Labelled label="Type" tooltip="Instant gives one value for the whole time range, as a stat or an alert needs.">
           <RadioButtonGroup

@@ -5,8 +5,8 @@ import type { Query, SqlFormat } from '../query';
 import type { EditorContext } from './context';
 import { FilterList } from './FilterList';
 import { Labelled, Row } from './layout';
+import { LegendField } from './LegendField';
 import { SqlCode } from './SqlCode';
-import { LEGEND_HELP, TextInput } from './TextInput';
 import { WithTables } from './WithTables';
 
 const FORMATS: Array<{ label: string; value: SqlFormat }> = [
@@ -47,17 +47,7 @@ export function SqlEditor({ context, query, tableOnly = false, onChange }: Props
           </Labelled>
         )}
         {!tableOnly && query.format === 'time_series' && (
-          <Labelled label="Legend" tooltip={LEGEND_HELP}>
-            {(id) => (
-              <TextInput
-                id={id}
-                width={24}
-                placeholder="Automatic"
-                value={query.legend ?? ''}
-                onCommit={(legend) => set({ legend: legend || undefined })}
-              />
-            )}
-          </Labelled>
+          <LegendField legend={query.legend} onChange={(legend) => set({ legend })} />
         )}
       </Row>
       <WithTables context={context} tables={query.with} onChange={(tables) => set({ with: tables })} />

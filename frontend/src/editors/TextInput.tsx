@@ -44,6 +44,3 @@ export function TextInput({ value, problemOf, onCommit, ...input }: Props) {
     </Tooltip>
   );
 }
-
-export const LEGEND_HELP =
-  'Names each series. {{label}} is the value of a label, {{percentile}} is 99 for the 0.99 quantile, and {{metric}} is the metric.';
