@@ -28,7 +28,7 @@ frontend: $(NODE_MODULES)
 	$(NPM) run build
 
 $(NODE_MODULES): frontend/package-lock.json
-	$(NPM) ci --no-audit --no-fund
+	$(NPM) ci --no-audit --no-fund --loglevel=error
 
 demo: build
 	scripts/demo $(BINARY)

@@ -13,7 +13,7 @@ pub enum ErrorKind {
     Limit,
     /// The time limit.
     Timeout,
-    /// A Finelog server's limit on time or size, so a smaller request may succeed.
+    /// Too much for a Finelog server or for this process, so a smaller request, or workers, may succeed.
     TooLarge,
     /// A bug.
     Internal,
@@ -44,6 +44,14 @@ impl Error {
 
     pub fn limit(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Limit, message)
+    }
+
+    pub fn out_of_memory(limit_bytes: usize) -> Self {
+        let message = format!(
+            "the query needs more than the memory limit of {} MiB: narrow the time range, filter by name and job, or raise memoryMiB",
+            limit_bytes >> 20
+        );
+        Self::new(ErrorKind::TooLarge, message)
     }
 
     pub fn internal(cause: impl std::fmt::Display) -> Self {

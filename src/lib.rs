@@ -11,7 +11,6 @@ mod labels;
 mod limits;
 mod query;
 mod quote;
-mod resolver;
 mod series;
 mod simulate;
 mod sql;
@@ -33,14 +32,13 @@ pub fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            cli::tell(format_args!("error: {error}"));
             ExitCode::FAILURE
         }
     }
 }
 
 fn run() -> Result<()> {
-    resolver::use_built_in();
     let command = (!grafana::launched_us()).then(cli::Cli::parse);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()

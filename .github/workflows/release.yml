@@ -12,6 +12,7 @@ permissions:
 jobs:
   backend:
     strategy:
+      fail-fast: false
       matrix:
         include:
           - { platform: linux_amd64, runner: ubuntu-24.04 }
@@ -23,6 +24,9 @@ jobs:
       BINARY: dist/gpx_finelog_${{ matrix.platform }}
     steps:
       - uses: actions/checkout@v5
+      - name: Check that the tag is Cargo.toml's version
+        if: github.ref_type == 'tag'
+        run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: rustup toolchain install stable --profile minimal && rustup default stable
       - run: make backend
       - uses: actions/setup-go@v6
@@ -72,6 +76,5 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          # These files exist only if the tag is Cargo.toml's version.
           zip=build/finelog-vllm-datasource-${GITHUB_REF_NAME#v}.zip
           gh release create "$GITHUB_REF_NAME" "$zip" "$zip.sha256" --draft --verify-tag --generate-notes

@@ -1,11 +1,12 @@
 //! The `collect` command.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
+use tokio::signal::unix::{SignalKind, signal};
 
+use super::trust::Trust;
 use crate::collect::{Collection, Reporter};
 use crate::error::{Error, Result};
 use crate::time::parse_duration;
@@ -48,13 +49,16 @@ pub struct Target {
     /// The replica's name within the job [default: 0]
     #[arg(long, value_name = "ID")]
     pub replica: Option<String>,
+    #[command(flatten)]
+    pub trust: Trust,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { target: Target { to, job, replica }, scrape, log, interval } = args;
-    // A closed terminal is no reason to stop collecting.
-    let reporter = Reporter::new(|message| drop(writeln!(std::io::stderr(), "{message}")));
-    Collection { to, job, replica, endpoints: scrape, log, interval }.run(reporter, interruption()?).await
+    let Args { target: Target { to, job, replica, trust }, scrape, log, interval } = args;
+    let reporter = Reporter::new(|message| super::tell(message));
+    Collection { to, access: trust.access()?, job, replica, endpoints: scrape, log, interval }
+        .run(reporter, interruption()?)
+        .await
 }
 
 fn parse_interval(text: &str) -> Result<Duration> {
@@ -66,15 +70,9 @@ fn parse_interval(text: &str) -> Result<Duration> {
 
 /// Ends at the first request to stop. A second one ends the process without waiting for the last write.
 fn interruption() -> Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut request = {
-        use tokio::signal::unix::{SignalKind, signal};
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
-        let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
-        async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-    };
-    #[cfg(not(unix))]
-    let mut request = async || drop(tokio::signal::ctrl_c().await);
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
+    let mut request = async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
     let (first, stopped) = tokio::sync::oneshot::channel();
     tokio::spawn(async move {
         request().await;

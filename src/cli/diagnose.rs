@@ -7,7 +7,7 @@ use super::output;
 use super::source::SourceArgs;
 use crate::error::{Error, Result};
 use crate::labels::Filter;
-use crate::query::{Body, Query, Request, Severity};
+use crate::query::{Body, Query, Request};
 use crate::time::{Step, format_time};
 
 /// Name what held a serve back, with the evidence and a setting to try
@@ -37,10 +37,7 @@ pub async fn run(args: Args) -> Result<()> {
         (Format::Table, Body::Table(findings)) => {
             let report = report(findings).ok_or_else(|| Error::internal("the findings lack a column"))?;
             output::write(report.as_bytes())?;
-            for notice in &answer.notices {
-                let kind = if matches!(notice.severity, Severity::Info | Severity::Empty) { "note" } else { "warning" };
-                eprintln!("{kind}: {}", notice.text);
-            }
+            output::print_notices(&answer);
             Ok(())
         }
         _ => output::print(&answer, output::Format::Json),

@@ -1,6 +1,6 @@
 //! The `import` command.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -31,17 +31,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { target: Target { to, job, replica }, files } = args;
-    let now = now_ms();
+    let Args { target: Target { to, job, replica, trust }, files } = args;
+    let (access, now) = (trust.access()?, now_ms());
     let files = files.into_iter().map(|file| split_time(file, now)).collect::<Result<_>>()?;
 
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {msg}").map_err(Error::internal)?;
     let progress = ProgressBar::no_length().with_style(style);
     let bar = progress.clone();
-    let reporter = Reporter::new(move |message| drop(bar.suspend(|| writeln!(std::io::stderr(), "{message}"))));
+    let reporter = Reporter::new(move |message| bar.suspend(|| super::tell(message)));
     let printer =
         (!std::io::stderr().is_terminal()).then(|| tokio::spawn(print_progress(progress.clone(), reporter.clone())));
-    let outcome = Import { to, job, replica, files }.run(&reporter, &progress).await;
+    let outcome = Import { to, access, job, replica, files }.run(&reporter, &progress).await;
     printer.inspect(|printer| printer.abort());
     progress.finish_and_clear();
     outcome

@@ -8,9 +8,12 @@ mod output;
 mod query;
 mod simulate;
 mod source;
+mod trust;
 mod worker;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+pub use output::tell;
 
 use crate::error::Result;
 
@@ -53,7 +56,7 @@ enum Command {
 impl Cli {
     pub async fn run(self) -> Result<()> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_env_filter("finelog=warn");
-        log.without_time().with_target(false).with_ansi(false).init();
+        log.log_internal_errors(false).without_time().with_target(false).with_ansi(false).init();
         match self.command {
             Command::Query(args) => query::run(args).await,
             Command::Diagnose(args) => diagnose::run(args).await,

@@ -26,11 +26,20 @@ pub fn print(answer: &Answer, format: Format) -> Result<()> {
     let text =
         render(&answer.body, format).map_err(|error| Error::invalid(format!("cannot print the result: {error}")))?;
     write(&text)?;
+    print_notices(answer);
+    Ok(())
+}
+
+pub fn print_notices(answer: &Answer) {
     for notice in &answer.notices {
         let kind = if matches!(notice.severity, Severity::Info | Severity::Empty) { "note" } else { "warning" };
-        eprintln!("{kind}: {}", notice.text);
+        tell(format_args!("{kind}: {}", notice.text));
     }
-    Ok(())
+}
+
+/// Writes a line to standard error. That nobody reads it is no reason to stop.
+pub fn tell(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{message}");
 }
 
 /// Writes to standard output. A reader such as `head` may leave early.

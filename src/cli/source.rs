@@ -1,9 +1,10 @@
 //! The flags that choose a source and a time range.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::trust::{Trust, secret};
 use crate::error::{Error, ErrorKind, Result};
 use crate::query::{Datasource, Settings};
 use crate::time::{TimeRange, now_ms, parse_time};
@@ -28,9 +29,8 @@ pub struct SourceArgs {
     /// Run on these workers, with the token in FINELOG_WORKER_TOKEN
     #[arg(long, value_name = "ADDRESS,...")]
     workers: Option<String>,
-    /// Also trust these PEM certificates, for a server, a bucket's endpoint or workers
-    #[arg(long, value_name = "FILE", env = "FINELOG_TLS_CA_CERT")]
-    tls_ca_cert: Option<PathBuf>,
+    #[command(flatten)]
+    trust: Trust,
     /// Set a limit, such as memoryMiB=8192 or timeoutSeconds=60 [default: 4 GiB of memory, no limit on time, rows or series]
     #[arg(long, value_name = "NAME=NUMBER")]
     limit: Vec<String>,
@@ -45,10 +45,6 @@ const LIMITS: [(&str, u32); 6] = [
     ("maxAnswerMiB", 1024),
     ("maxSeries", u32::MAX),
 ];
-
-/// Buckets read their own variables, such as `AWS_ACCESS_KEY_ID`.
-const SECRETS: [(&str, &str); 3] =
-    [("token", "FINELOG_TOKEN"), ("proxyToken", "FINELOG_PROXY_TOKEN"), ("workerToken", "FINELOG_WORKER_TOKEN")];
 
 impl SourceArgs {
     /// `sql` is the SQL to be run, if any: the default range covers the tables that it names.
@@ -88,13 +84,11 @@ impl SourceArgs {
             })?;
             json[name] = Value::from(number);
         }
-        if let Some(path) = &self.tls_ca_cert {
-            let failed = |error| Error::invalid(format!("--tls-ca-cert: cannot read {}: {error}", path.display()));
-            json["tlsCaCert"] = std::fs::read_to_string(path).map_err(failed)?.into();
-        }
-        let secret = |(name, variable): (&str, &str)| Some((name.to_owned(), std::env::var(variable).ok()?));
-        let mut settings = Settings::from_json(&json, &SECRETS.into_iter().filter_map(secret).collect())?;
-        settings.workers.always = true;
+        let mut settings = Settings::from_json(&json, &HashMap::new())?;
+        settings.access = self.trust.access()?;
+        settings.workers.token = secret("FINELOG_WORKER_TOKEN");
+        settings.workers.trusted_certificates.clone_from(&settings.access.trusted_certificates);
+        settings.distributes_all = !settings.workers.addresses.is_empty();
         Ok(settings)
     }
 }

@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> Result<()> {
     // A container's first process ignores signals that it does not handle.
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
-    eprintln!("listening on {scheme}://{}", server.address);
+    super::tell(format_args!("listening on {scheme}://{}", server.address));
     let serving = tokio::spawn(server.serve());
     tokio::select! {
         outcome = serving => return outcome?,

@@ -17,6 +17,7 @@ use super::queue::Queue;
 use super::replica::{DEFAULT_REPLICA, Replica};
 use super::report::{Reporter, Trouble, counted};
 use crate::error::{Error, Result};
+use crate::store::Access;
 
 /// About an hour of a serve with 1,000 series, in some 50 MB.
 const QUEUE_ROWS: usize = 250_000;
@@ -27,9 +28,9 @@ const LOG_GRACE: Duration = Duration::from_secs(1);
 /// After a stop, how many more writes may fail before the rest is given up.
 const LAST_ATTEMPTS: u32 = 3;
 
-#[derive(Debug)]
 pub struct Collection {
     pub to: String,
+    pub access: Access,
     pub job: String,
     pub replica: Option<String>,
     pub endpoints: Vec<String>,
@@ -44,7 +45,7 @@ impl Collection {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
         let endpoints = Endpoint::all(&self.endpoints, &self.job, self.replica.as_deref(), self.interval)?;
         let log = self.log.as_deref().map(LogSource::new).transpose()?;
-        let destination = Destination::open(&self.to, &reporter)?;
+        let destination = Destination::open(&self.to, &self.access, &reporter)?;
 
         let queue = Arc::new(Queue::new(QUEUE_ROWS));
         let (close, closed) = watch::channel(false);

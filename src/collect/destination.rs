@@ -11,6 +11,7 @@ use super::ingest::{Ingest, Verdict};
 use super::report::{Reporter, Trouble};
 use super::row::Row;
 use crate::error::{Error, Result};
+use crate::store::Access;
 
 /// The most rows to gather for one write.
 pub const ROWS_PER_WRITE: usize = 100_000;
@@ -31,18 +32,17 @@ pub struct Receipt {
 }
 
 impl Destination {
-    pub fn open(to: &str, reporter: &Reporter) -> Result<Self> {
+    pub fn open(to: &str, access: &Access, reporter: &Reporter) -> Result<Self> {
         if to.contains("://") {
             let advice = "give a directory, or a Finelog server's http(s):// address";
             let url = address::parse_http(to).map_err(|error| Error::invalid(format!("--to: {error}: {advice}")))?;
-            return Ingest::new(url).map(Self::Server);
+            return Ingest::new(url, access).map(Self::Server);
         }
         let has_port = to.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         if has_port && !to.contains('/') && !Path::new(to).exists() {
             return Err(Error::invalid(format!("--to: write http://{to} for a server, or ./{to} for a directory")));
         }
         // Once it is handled, passing a limit on file sizes is an error like a full disk, and not the process's end.
-        #[cfg(unix)]
         drop(tokio::signal::unix::signal(libc::SIGXFSZ.into()).map_err(Error::internal)?);
         Ok(Self::Directory(Directory::open(Path::new(to))?, Trouble::new(reporter.clone())))
     }

@@ -15,6 +15,7 @@ use super::row::Row;
 use super::segment::{DRAFT_ENDING, RowOrder, write_segment};
 use super::stored_segment::StoredSegment;
 use crate::error::{Error, Result};
+use crate::store::is_export;
 use crate::store::schema::{TELEMETRY_TABLE, VLLM_TABLE};
 
 /// This many neighbours of one level become one segment of the next.
@@ -40,8 +41,7 @@ impl Directory {
     /// Opens the vLLM table of the store at `root`, or `root` itself if it is a table's folder.
     pub fn open(root: &Path) -> Result<Self> {
         refuse_other_stores(root)?;
-        let is_table = root.ends_with(VLLM_TABLE)
-            || list(root).unwrap_or_default().iter().any(|path| StoredSegment::level_in(path).is_some());
+        let is_table = root.ends_with(VLLM_TABLE) || has_segments(root);
         let table = if is_table { root.to_owned() } else { root.join(VLLM_TABLE) };
         refuse_other_stores(&table)?;
         let cannot_write = |cause| Error::source(format!("cannot write to {}: {cause}", table.display()));
@@ -148,6 +148,18 @@ fn list(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
     fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect()
 }
 
+fn has_segments(folder: &Path) -> bool {
+    list(folder).unwrap_or_default().iter().any(|path| StoredSegment::level_in(path).is_some())
+}
+
+/// Also in partitions such as `year=2026/`.
+fn has_exports(folder: &Path) -> bool {
+    list(folder).unwrap_or_default().iter().any(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if path.is_dir() { name.contains('=') && has_exports(path) } else { is_export(&name) }
+    })
+}
+
 fn refuse_other_stores(directory: &Path) -> Result<()> {
     // Links are followed, from the nearest folder that exists.
     let absolute = std::path::absolute(directory).map_err(|cause| Error::invalid(format!("--to: {cause}")))?;
@@ -160,8 +172,12 @@ fn refuse_other_stores(directory: &Path) -> Result<()> {
     }
     let kind = if directory.join("_finelog").is_dir() {
         "a store in Finelog's object layout, whose readers would not see new files"
-    } else if directory.join(TELEMETRY_TABLE).is_dir() && !directory.join(VLLM_TABLE).exists() {
+    } else if has_segments(directory) || has_segments(&directory.join(VLLM_TABLE)) {
+        return Ok(());
+    } else if directory.join(TELEMETRY_TABLE).is_dir() {
         "an older Finelog store, whose rows a new table would hide"
+    } else if has_exports(directory) {
+        "a folder of Parquet exports, which a new table would hide"
     } else {
         return Ok(());
     };
@@ -288,5 +304,12 @@ mod tests {
         assert_eq!(list(&root.path().join("live")).unwrap().len(), 1);
         assert!(refusal("objects").contains("object layout"));
         assert!(refusal("old").contains("older Finelog store"));
+        fs::create_dir(root.path().join("old").join(VLLM_TABLE)).unwrap();
+        assert!(refusal("old").contains("older Finelog store"));
+        for (folder, file) in [("exports", "exports/a.parquet"), ("parted", "parted/day=1/hour=2/a.parquet")] {
+            fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
+            fs::write(root.path().join(file), "").unwrap();
+            assert!(refusal(folder).contains("Parquet exports"));
+        }
     }
 }

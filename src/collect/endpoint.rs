@@ -8,13 +8,15 @@ use reqwest::StatusCode;
 use reqwest::header::ACCEPT;
 use tokio::time::MissedTickBehavior;
 use url::{Position, Url};
+use uuid::Uuid;
 
 use super::address;
 use super::lines::Lines;
 use super::queue::Queue;
 use super::replica::{DEFAULT_REPLICA, Replica};
 use super::report::{Reporter, Trouble};
-use super::scrape::{Page, PageReader, Scrape, SeriesPool, remove_repeats};
+use super::scrape::{Page, PageReader, Scrape, remove_repeats};
+use super::series::SeriesPool;
 use super::snapshots::Snapshots;
 use crate::error::{Error, Result};
 use crate::time::now_ms;
@@ -128,10 +130,15 @@ fn replica_names(urls: &[Url], replica: Option<&str>) -> Result<Vec<String>> {
     if urls.len() == 1 {
         return Ok(vec![replica.unwrap_or(DEFAULT_REPLICA).to_owned()]);
     }
+    fn place(url: &Url) -> &str {
+        url[Position::BeforeHost..Position::AfterPath].trim_end_matches('/').trim_end_matches(METRICS_PATH)
+    }
     let name = |url: &Url| {
-        let place =
-            url[Position::BeforeHost..Position::AfterQuery].trim_end_matches('/').trim_end_matches(METRICS_PATH);
-        replica.into_iter().chain([place]).join("-")
+        // A query can hold a secret, and a name is stored and shown.
+        let query = url.query().filter(|_| urls.iter().filter(|other| place(other) == place(url)).count() > 1);
+        let digest =
+            query.map(|query| format!("{:08x}", Uuid::new_v5(&Uuid::NAMESPACE_URL, query.as_bytes()).as_fields().0));
+        replica.into_iter().chain([place(url)]).chain(digest.as_deref()).join("-")
     };
     match urls.iter().duplicates_by(|url| name(url)).next() {
         Some(url) => {
@@ -156,5 +163,12 @@ mod tests {
         assert_eq!(names(&["a:8000", "https://user:secret@b/1/metrics"], None).unwrap(), ["a:8000", "b/1"]);
         assert_eq!(names(&["a:1", "a:2"], Some("east")).unwrap(), ["east-a:1", "east-a:2"]);
         assert!(names(&["a:1", "http://a:1/metrics/"], None).unwrap_err().to_string().contains("twice"));
+    }
+
+    #[test]
+    fn a_name_does_not_show_the_query() {
+        assert_eq!(names(&["a/metrics?token=secret", "b"], None).unwrap(), ["a", "b"]);
+        assert_eq!(names(&["a/metrics?node=1", "a/metrics?node=2"], None).unwrap(), ["a-946962c6", "a-33935b1c"]);
+        assert!(names(&["a/metrics?node=1", "a/metrics?node=1"], None).is_err());
     }
 }

@@ -12,18 +12,19 @@ use super::report::{Reporter, counted};
 use super::row::Row;
 use super::saved_file::{self, Content, LogFile};
 use super::saved_scrapes::{self, SavedScrape};
-use super::scrape::SeriesPool;
+use super::series::SeriesPool;
 use super::snapshots::{Losses, Snapshots};
 use super::steps::{LogEnd, Steps};
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::Access;
 use crate::time::format_time;
 
 /// How often a server that is busy or away is tried again: for about 16 s.
 const RETRIES: u32 = 6;
 
-#[derive(Debug)]
 pub struct Import {
     pub to: String,
+    pub access: Access,
     pub job: String,
     pub replica: Option<String>,
     /// Each with the time that the user gave it.
@@ -42,7 +43,7 @@ impl Import {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
         progress.set_length(self.files.iter().filter_map(|(path, _)| Some(path.metadata().ok()?.len())).sum());
         let (scrapes, logs) = self.open_files(reporter, progress)?;
-        let destination = Destination::open(&self.to, reporter)?;
+        let destination = Destination::open(&self.to, &self.access, reporter)?;
         let mut output =
             Output { destination, reporter, progress, rows: Vec::new(), written: 0, repeated: 0, times: None };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reqwest::StatusCode;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 use url::Url;
 use uuid::Uuid;
@@ -12,6 +12,7 @@ use super::address;
 use super::row::Row;
 use super::text::excerpt;
 use crate::error::{Error, Result};
+use crate::store::{Access, Redactor, build_trusting};
 
 pub const MAX_ATTRIBUTES: usize = 64;
 /// The limit on a name, and on an attribute's key or value.
@@ -25,12 +26,10 @@ const MAX_BODY_BYTES: usize = (4 << 20) - 1024;
 const ROUTE: &str = "/v1/telemetry";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The variables that hold the bearer tokens for the server, and for a proxy before it.
-const TOKEN_VARIABLES: [&str; 2] = ["FINELOG_TOKEN", "FINELOG_PROXY_TOKEN"];
-
 pub struct Ingest {
     client: reqwest::Client,
     url: Url,
+    redactor: Redactor,
 }
 
 /// What became of the first rows of a call.
@@ -42,21 +41,13 @@ pub enum Verdict {
 }
 
 impl Ingest {
-    pub fn new(mut url: Url) -> Result<Self> {
+    pub fn new(mut url: Url, access: &Access) -> Result<Self> {
         let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE);
         url.set_path(&format!("{base}{ROUTE}"));
-        let mut headers = HeaderMap::new();
-        for (header, variable) in [AUTHORIZATION, PROXY_AUTHORIZATION].into_iter().zip(TOKEN_VARIABLES) {
-            if let Some(token) = std::env::var(variable).ok().filter(|token| !token.trim().is_empty()) {
-                let mut value = HeaderValue::from_str(&format!("Bearer {}", token.trim()))
-                    .map_err(|_| Error::invalid(format!("{variable} has characters that no token has")))?;
-                value.set_sensitive(true);
-                headers.insert(header, value);
-            }
-        }
+        let (headers, redactor) = access.login()?;
         // A redirect would turn the POST into a GET, usually of a sign-in page.
         let client = address::client(TIMEOUT).default_headers(headers).redirect(reqwest::redirect::Policy::none());
-        Ok(Self { client: client.build().map_err(Error::internal)?, url })
+        Ok(Self { client: build_trusting(client, access.trusted_certificates.as_deref())?, url, redactor })
     }
 
     /// Posts as many of the first rows as fit one request. After an error the same call is safe to repeat.
@@ -72,7 +63,8 @@ impl Ingest {
         let place = address::shown(&self.url);
         let (status, reply) = exchange.await.map_err(|error| address::failure(error, TIMEOUT).within(&place))?;
         let reply: Value = serde_json::from_slice(&reply).unwrap_or_default();
-        let reason = reply["error"]["message"].as_str().map(|reason| format!(": {}", excerpt(reason)));
+        let reason =
+            reply["error"]["message"].as_str().map(|reason| format!(": {}", excerpt(&self.redactor.quote(reason))));
         let answered = format!("{place} answered {status}{}", reason.unwrap_or_default());
         match status {
             StatusCode::OK if reply["status"] == "accepted" && reply["batch_id"] == id => Ok(Verdict::Accepted(rows)),
@@ -80,8 +72,7 @@ impl Ingest {
                 Ok(Verdict::Refused(rows, Error::source(answered)))
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-                let [token, proxy_token] = TOKEN_VARIABLES;
-                Err(Error::invalid(format!("{answered}: check {token}, and behind a proxy {proxy_token}")))
+                Err(Error::invalid(format!("{answered}: check FINELOG_TOKEN, and behind a proxy FINELOG_PROXY_TOKEN")))
             }
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Err(Error::source(answered)),
             _ if status.is_server_error() => Err(Error::source(answered)),

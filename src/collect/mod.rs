@@ -28,6 +28,7 @@ mod saved_file;
 mod saved_scrapes;
 mod scrape;
 mod segment;
+mod series;
 mod snapshots;
 mod steps;
 mod stored_segment;

@@ -10,7 +10,8 @@ use indicatif::ProgressBar;
 
 use super::iteration;
 use super::lines::{Line, Lines};
-use super::scrape::{Page, PageReader, SeriesPool};
+use super::scrape::{Page, PageReader};
+use super::series::SeriesPool;
 use crate::error::{Error, Result};
 use crate::vllm::spelling::PREFIXES;
 

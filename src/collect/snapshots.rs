@@ -7,7 +7,8 @@ use foldhash::HashSet;
 
 use super::replica::Replica;
 use super::row::{Kind, Row, labels_json};
-use super::scrape::{Sample, Scrape, Series, snapshot_attributes};
+use super::scrape::{Sample, Scrape};
+use super::series::{Series, snapshot_attributes};
 
 /// What went wrong after the scrape, on the way to the destination.
 #[derive(Debug, Clone, Copy, Default)]

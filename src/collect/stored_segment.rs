@@ -17,6 +17,7 @@ use parquet::file::statistics::Statistics;
 use super::row::{Kind, Row};
 use super::segment::WRITER_KEY;
 use crate::error::{Error, Result};
+use crate::store::parse_segment_name;
 
 #[derive(Debug, Clone)]
 pub struct StoredSegment {
@@ -32,9 +33,7 @@ pub struct StoredSegment {
 impl StoredSegment {
     /// The level in a data file's name. None for any other file.
     pub fn level_in(path: &Path) -> Option<u32> {
-        let name = path.file_name()?.to_str()?;
-        let (level, first_seq) = name.strip_prefix("seg_L")?.strip_suffix(".parquet")?.split_once('_')?;
-        first_seq.parse::<i64>().ok().and(level.parse().ok())
+        parse_segment_name(path.file_name()?.to_str()?).map(|(level, _)| level)
     }
 
     /// None if the segment has no rows.

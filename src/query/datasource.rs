@@ -16,7 +16,7 @@ use super::{
 use crate::error::{Error, ErrorKind, Result};
 use crate::labels::Filter;
 use crate::series::SeriesCache;
-use crate::sql::{Engine, Slots, Views};
+use crate::sql::{Engine, Slots};
 use crate::store::schema::TELEMETRY_TABLE;
 use crate::store::{Counted, Location, Store, Table, Usage};
 use crate::time::{Step, TimeRange};
@@ -45,8 +45,6 @@ pub struct Datasource {
     pub(super) settings: Settings,
     pub(super) cache: Arc<SeriesCache>,
     pub(super) engine: Engine,
-    /// Lets tests run the plain SQL on local files.
-    pub(super) forced_views: Option<Views>,
     pub(super) refusals: Refusals,
     store: Arc<Store>,
     slots: Arc<Slots>,
@@ -75,7 +73,7 @@ impl Datasource {
         let cache = SeriesCache::new(limits.cache_bytes - metadata_bytes, limits.memory_bytes);
         let engine = Engine::new(Arc::clone(&store), Arc::clone(&cache), limits.clone(), settings.workers.clone())?;
         let slots = Slots::new(limits.concurrent_queries);
-        Ok(Self { settings, cache, engine, forced_views: None, refusals: Refusals::default(), store, slots })
+        Ok(Self { settings, cache, engine, refusals: Refusals::default(), store, slots })
     }
 
     /// A data source with the default settings.

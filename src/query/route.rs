@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use futures::FutureExt;
 
-use super::datasource::Context;
+use super::datasource::{Context, Datasource};
 use crate::error::{ErrorKind, Result};
 use crate::sql::{Rows, Views};
 use crate::store::Server;
@@ -40,30 +40,27 @@ impl Context<'_> {
         self.table.location().server()
     }
 
-    /// How a query that reads `scan` is to compute `telemetry_deltas`.
-    pub fn views(&self, scan: TimeRange) -> Views {
-        match self.server() {
-            Some(_) if self.source.refusals.covers(scan) => Views::Native,
-            Some(_) => Views::Plain,
-            None => self.source.forced_views.unwrap_or_else(|| self.source.engine.views(&self.table, scan)),
-        }
-    }
-
-    /// Does `work` with those views. If that is too much for a server, does it here, from the server's samples.
+    /// Does `work`, which reads `scan`, where it is cheapest: on a server, or else here.
+    ///
+    /// What is too large for a server is done here, from its samples. What is too large here goes to the workers.
     pub async fn routed<T, F: Future<Output = Result<T>>>(
         &self,
         scan: TimeRange,
         work: impl Fn(Views) -> F,
     ) -> Result<T> {
-        let mut views = self.views(scan);
-        loop {
-            match work(views).await {
-                Err(error) if error.kind() == ErrorKind::TooLarge && views == Views::Plain => {
-                    self.source.refusals.record(scan);
-                    views = Views::Native;
-                }
-                outcome => return outcome,
+        let Datasource { settings, refusals, .. } = self.source;
+        let (first, second) = match self.server() {
+            Some(_) if refusals.covers(scan) => (Views::Native, None),
+            Some(_) => (Views::Plain, Some(Views::Native)),
+            None if settings.distributes_all => (Views::Plain, None),
+            None => (Views::Native, (!settings.workers.addresses.is_empty()).then_some(Views::Plain)),
+        };
+        match (work(first).await, second) {
+            (Err(error), Some(second)) if error.kind() == ErrorKind::TooLarge => {
+                refusals.record(scan);
+                work(second).await
             }
+            (outcome, _) => outcome,
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Settings {
     pub access: Access,
     pub allowed: Allowed,
     pub workers: WorkerSettings,
+    /// Small queries go to the workers too. Without workers, they run here as they would there.
+    pub distributes_all: bool,
 }
 
 impl Settings {
@@ -62,8 +64,8 @@ impl Settings {
                 addresses: fields.list("workers")?,
                 token: secret("workerToken"),
                 trusted_certificates,
-                always: false,
             },
+            distributes_all: false,
             limits: Limits {
                 timeout: fields
                     .count("timeoutSeconds")?

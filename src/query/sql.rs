@@ -17,7 +17,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::labels::Filter;
 use crate::quote::identifier;
 use crate::sql::{DELTAS_VIEW, Expansion, Macros, Rows, STEPS_VIEW, Statement, Views};
-use crate::store::Server;
 use crate::store::schema::TELEMETRY_TABLE;
 use crate::time::{Step, TimeRange};
 
@@ -91,7 +90,7 @@ impl Prepared {
         let run = |views| {
             async move { context.run(&self.expand(context, views, &BTreeMap::new())?, views, tables).await }.boxed()
         };
-        let Some(server) = context.server() else { return run(context.views(self.range)).await };
+        let Some(server) = context.server() else { return context.routed(self.range, run).await };
 
         let references = &self.statement.references;
         let reads_only = |views: &[&str]| {
@@ -112,32 +111,11 @@ impl Prepared {
                         && !references.is_empty()
                         && reads_only(&[DELTAS_VIEW, STEPS_VIEW]) =>
                 {
-                    self.rows_from_steps(context, server, tables.clone()).boxed().await?.ok_or(error)
+                    run(Views::Native).await
                 }
                 rows => rows,
             },
         }
-    }
-
-    /// Runs the SQL here, on the server's scheduler steps. `None` if they are more than an answer may hold.
-    async fn rows_from_steps(
-        &self,
-        context: &Context<'_>,
-        server: &Server,
-        mut tables: Vec<(String, RecordBatch)>,
-    ) -> Result<Option<Rows>> {
-        let every_step = format!("SELECT * FROM {STEPS_VIEW}");
-        let (table, range, filters) = (&context.table.name, self.range, &self.filters);
-        let sql =
-            Expansion { views: Views::Plain, table, range, lookback_ms: 0, filters, subqueries: &BTreeMap::new() }
-                .apply(&Statement::parse(every_step.clone())?)?;
-        let steps = context.send(server, &sql, None).await?;
-        if steps.truncated {
-            return Ok(None);
-        }
-        tables.push((STEPS_VIEW.to_owned(), steps.batch));
-        let sql = self.expand(context, Views::Native, &BTreeMap::from([(STEPS_VIEW.to_owned(), every_step)]))?;
-        context.run(&sql, Views::Native, &tables).await.map(Some)
     }
 
     fn expand(&self, context: &Context<'_>, views: Views, subqueries: &BTreeMap<String, String>) -> Result<String> {

@@ -17,6 +17,11 @@ pub const DELIVERY: [&str; 3] = ["batch_id", "record_index", "seq"];
 /// For each identity column, its one value in a row group, if it need not be read.
 pub type Constants<'a> = [Option<&'a str>; 6];
 
+/// The identity columns that must be read, each with its place in [`IDENTITY`].
+pub fn varying(constants: Constants<'_>) -> impl Iterator<Item = (usize, &'static str)> {
+    IDENTITY.into_iter().enumerate().filter(move |(place, _)| constants[*place].is_none())
+}
+
 pub enum Text<'a> {
     Constant(&'a str),
     /// A key that is not an entry's stands for NULL, which reads as `""`.
@@ -24,6 +29,24 @@ pub enum Text<'a> {
         entries: StringArray,
         keys: Vec<u32>,
     },
+}
+
+impl Text<'_> {
+    /// Rows with one key have one text.
+    pub fn key(&self, row: usize) -> u32 {
+        match self {
+            Self::Constant(_) => 0,
+            Self::Keyed { keys, .. } => keys[row],
+        }
+    }
+
+    pub fn at(&self, row: usize) -> &str {
+        match (self, self.key(row) as usize) {
+            (Self::Constant(text), _) => text,
+            (Self::Keyed { entries, .. }, key) if key < entries.len() => entries.value(key),
+            _ => "",
+        }
+    }
 }
 
 /// Every list has an item for each row, but `deliveries` is empty unless they were asked for.
@@ -45,15 +68,7 @@ impl<'a> Batch<'a> {
         constants: Constants<'a>,
         with_deliveries: bool,
     ) -> Result<Self, ArrowError> {
-        let mut identity = constants.map(|constant| Text::Constant(constant.unwrap_or("")));
-        for (name, text, _) in
-            itertools::izip!(IDENTITY, &mut identity, constants).filter(|(.., constant)| constant.is_none())
-        {
-            let column = column(batch, name, &dictionary())?;
-            let column = column.as_dictionary::<Int32Type>();
-            let keys = column.keys().iter().map(|key| key.map_or(u32::MAX, i32::cast_unsigned)).collect();
-            *text = Text::Keyed { entries: column.values().as_string().clone(), keys };
-        }
+        let identity = identity(batch, constants)?;
         let (times, values) =
             (column(batch, "timestamp_ms", &DataType::Int64)?, column(batch, "value", &DataType::Float64)?);
         let times = times.as_primitive::<Int64Type>();
@@ -66,8 +81,19 @@ impl<'a> Batch<'a> {
     }
 }
 
+pub fn identity<'a>(batch: &RecordBatch, constants: Constants<'a>) -> Result<[Text<'a>; 6], ArrowError> {
+    let mut identity = constants.map(|constant| Text::Constant(constant.unwrap_or("")));
+    for (place, name) in varying(constants) {
+        let column = column(batch, name, &dictionary())?;
+        let column = column.as_dictionary::<Int32Type>();
+        let keys = column.keys().iter().map(|key| key.map_or(u32::MAX, i32::cast_unsigned)).collect();
+        identity[place] = Text::Keyed { entries: column.values().as_string().clone(), keys };
+    }
+    Ok(identity)
+}
+
 /// The named column as `data_type`: all NULL if the file lacks it.
-fn column(batch: &RecordBatch, name: &str, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+pub fn column(batch: &RecordBatch, name: &str, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
     match batch.column_by_name(name) {
         Some(column) if column.data_type() == data_type => Ok(Arc::clone(column)),
         Some(column) if !column.data_type().is_null() => cast(column, data_type),

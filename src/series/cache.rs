@@ -3,6 +3,7 @@
 //! No entry depends on a query's range or on the clock. Late rows and compactions come as new
 //! files, so they show in the next answer, and the entries of replaced files age out.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::runtime::SpawnedTask;
@@ -16,6 +17,7 @@ use super::decode::{Block, decode};
 use super::fetch::fetch;
 use super::interner::Interner;
 use super::prune::candidate_rows;
+use super::steps::StepRun;
 use super::{Run, Selection, Series};
 use crate::error::{Error, Result};
 use crate::store::{Counted, File, Part, Segment, Table};
@@ -44,37 +46,11 @@ impl Key {
     }
 }
 
-/// The runs that a query has taken so far.
-struct Taken<F> {
-    keep: F,
-    range: TimeRange,
-    runs: Vec<Arc<Run>>,
-    bytes: usize,
-    limit: usize,
-}
-
-impl<F: FnMut(&Arc<Series>) -> bool> Taken<F> {
-    fn take(&mut self, block: &Block) -> Result<()> {
-        for run in block.runs.iter().filter(|run| self.range.overlaps(run.first, run.last)) {
-            if (self.keep)(&run.series) {
-                self.bytes += run.heap_bytes();
-                self.runs.push(Arc::clone(run));
-            }
-        }
-        if self.bytes > self.limit {
-            return Err(Error::limit(format!(
-                "the query needs more than the memory limit of {} MiB: narrow the time range, filter by job, or raise memoryMiB",
-                self.limit >> 20
-            )));
-        }
-        Ok(())
-    }
-}
-
 impl SeriesCache {
     pub fn new(cache_bytes: usize, query_bytes: usize) -> Arc<Self> {
         let weigh = |_: &Key, block: &Arc<Block>| {
-            let runs: usize = block.runs.iter().map(|run| run.heap_bytes()).sum();
+            let runs = block.runs.iter().map(|run| run.heap_bytes());
+            let runs: usize = runs.chain(block.steps.iter().map(|run| run.heap_bytes())).sum();
             u32::try_from(512 + runs + block.series_bytes).unwrap_or(u32::MAX)
         };
         // The default policy would refuse a new segment in favour of the often-read files that it replaced.
@@ -94,25 +70,53 @@ impl SeriesCache {
         selection: &'a Selection,
         keep: &'a (dyn Fn(&Series) -> bool + Sync),
     ) -> BoxFuture<'a, Result<Vec<Arc<Run>>>> {
-        Box::pin(self.take_runs(table, range, selection, keep))
+        // Holding the series keeps its address from being reused.
+        let mut verdicts: foldhash::HashMap<usize, (Arc<Series>, bool)> = foldhash::HashMap::default();
+        let mut keep = move |series: &Arc<Series>| {
+            verdicts.entry(Arc::as_ptr(series).addr()).or_insert_with(|| (Arc::clone(series), keep(series))).1
+        };
+        Box::pin(async move {
+            let mut runs = Vec::new();
+            let mut take = |block: &Block| {
+                let wanted = block.runs.iter().filter(|run| range.overlaps(run.first, run.last) && keep(&run.series));
+                wanted.inspect(|run| runs.push(Arc::clone(run))).map(|run| run.heap_bytes()).sum()
+            };
+            self.take_blocks(table, range, selection, &mut take).await?;
+            Ok(runs)
+        })
     }
 
-    async fn take_runs(
+    /// The runs of these jobs' scheduler steps that have any in `range`, in no order. `None` means any job.
+    pub(super) async fn steps(
+        self: &Arc<Self>,
+        table: &Table,
+        range: TimeRange,
+        jobs: Option<BTreeSet<String>>,
+    ) -> Result<Vec<Arc<StepRun>>> {
+        let mut runs = Vec::new();
+        let mut take = |block: &Block| {
+            let wanted = block.steps.iter().filter(|run| !run.within(range).is_empty());
+            wanted.inspect(|run| runs.push(Arc::clone(run))).map(|run| run.heap_bytes()).sum()
+        };
+        self.take_blocks(table, range, &Selection::of_steps(jobs), &mut take).await?;
+        Ok(runs)
+    }
+
+    /// Shows each block that overlaps `range` to `take`, which returns the bytes that it keeps of it.
+    async fn take_blocks(
         self: &Arc<Self>,
         table: &Table,
         range: TimeRange,
         selection: &Selection,
-        keep: &(dyn Fn(&Series) -> bool + Sync),
-    ) -> Result<Vec<Arc<Run>>> {
-        // Holding the series keeps its address from being reused.
-        let mut verdicts: foldhash::HashMap<usize, (Arc<Series>, bool)> = foldhash::HashMap::default();
-        let keep = move |series: &Arc<Series>| {
-            verdicts.entry(Arc::as_ptr(series).addr()).or_insert_with(|| (Arc::clone(series), keep(series))).1
+        take: &mut (dyn FnMut(&Block) -> usize + Send),
+    ) -> Result<()> {
+        let mut bytes = 0;
+        let mut take = |block: &Block| {
+            bytes += take(block);
+            if bytes > self.query_bytes { Err(Error::out_of_memory(self.query_bytes)) } else { Ok(()) }
         };
-        let mut taken = Taken { keep, range, runs: Vec::new(), bytes: 0, limit: self.query_bytes };
         if let Some(server) = table.location().server() {
-            fetch(server, table, range, selection, &self.interner, |block| taken.take(block)).await?;
-            return Ok(taken.runs);
+            return fetch(server, table, range, selection, &self.interner, take).await;
         }
         let concurrency = table.location().concurrency();
         let segments: Vec<Arc<Segment>> = table.overlapping(range).cloned().collect();
@@ -125,7 +129,7 @@ impl SeriesCache {
             for part in parts.into_iter().filter(|part| range.overlaps(part.times.0, part.times.1)) {
                 if let Some(block) = self.blocks.get(&Key::new(&segment, &part, selection)).await {
                     table.usage.add(Counted::CacheHits, 1);
-                    taken.take(&block)?;
+                    take(&block)?;
                 } else {
                     missing.push((Arc::clone(&segment), part));
                 }
@@ -139,11 +143,11 @@ impl SeriesCache {
             })
             .buffer_unordered(concurrency);
         while let Some(block) = loads.next().await {
-            taken.take(&*block??)?;
+            take(&*block??)?;
             // Evicts now, where it would otherwise wait for many more entries.
             self.blocks.run_pending_tasks().await;
         }
-        Ok(taken.runs)
+        Ok(())
     }
 
     /// Decodes a block, or waits for the query that is already decoding it.
@@ -164,7 +168,7 @@ impl SeriesCache {
                     let shared = self.blocks.try_get_with(Key::new(segment, part, &wider), read(wider_rows, &wider));
                     let shared = shared.await.map_err(Arc::unwrap_or_clone)?;
                     let runs = shared.runs.iter().filter(|run| selection.wants_name(&run.series)).cloned().collect();
-                    return Ok(Arc::new(Block { runs, series_bytes: 0 }));
+                    return Ok(Arc::new(Block { runs, ..Block::default() }));
                 }
             }
             read(rows, selection).await

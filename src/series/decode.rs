@@ -5,13 +5,16 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection, RowSelectionPolicy};
+use parquet::arrow::async_reader::ParquetRecordBatchStream;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::ParquetError;
 use parquet::file::statistics::Statistics;
 
-use super::batch::{Batch, Constants, DELIVERY, IDENTITY, SAMPLE, dictionary};
+use super::batch::{Batch, Constants, DELIVERY, IDENTITY, SAMPLE, dictionary, varying};
 use super::interner::Interner;
+use super::selection::Content;
 use super::split::{Outcome, Splitter};
+use super::steps::{Collector, StepRun};
 use super::{Run, Selection, pages};
 use crate::error::Result;
 use crate::store::{FileReader, Footer, explain_parquet};
@@ -22,6 +25,7 @@ const BATCH_ROWS: usize = 65_536;
 #[derive(Debug, Default)]
 pub struct Block {
     pub runs: Vec<Arc<Run>>,
+    pub steps: Vec<Arc<StepRun>>,
     /// The size of the series that this block was the first to hold.
     pub series_bytes: usize,
 }
@@ -38,6 +42,10 @@ pub async fn decode(
     }
     let failed = |error| explain_parquet(&footer.shown, &error);
     let schema = footer.telemetry_schema()?;
+    if selection.content == Content::Steps {
+        let steps = read_steps(reader, footer, &schema, &rows, selection).await.map_err(failed)?;
+        return Ok(Block { steps, ..Block::default() });
+    }
     let (mut splitter, mut with_deliveries) = (Splitter::new(selection, interner), false);
     'attempt: loop {
         for rows in &rows {
@@ -49,16 +57,9 @@ pub async fn decode(
             let outcome = match batch {
                 Some(batch) => splitter.add(&batch),
                 None => {
-                    let read = read_with_arrow(
-                        reader.clone(),
-                        footer,
-                        &schema,
-                        rows,
-                        constants,
-                        with_deliveries,
-                        &mut splitter,
-                    );
-                    read.await.map_err(failed)?
+                    let others = SAMPLE.into_iter().chain(DELIVERY.into_iter().filter(|_| with_deliveries));
+                    let batches = batches(reader.clone(), footer, &schema, rows, constants, others).map_err(failed)?;
+                    split(batches, constants, with_deliveries, &mut splitter).await.map_err(failed)?
                 }
             };
             if outcome == Outcome::NeedsDeliveries {
@@ -70,34 +71,60 @@ pub async fn decode(
     }
 }
 
-/// Reads any encoding. It takes one row group, because a batch that spanned two would lose its dictionaries.
-async fn read_with_arrow(
-    reader: FileReader,
-    footer: &Footer,
-    schema: &Schema,
-    (group, rows): &(usize, RowSelection),
+async fn split(
+    mut batches: ParquetRecordBatchStream<FileReader>,
     constants: Constants<'_>,
     with_deliveries: bool,
     splitter: &mut Splitter<'_>,
 ) -> Result<Outcome, ParquetError> {
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(with_dictionaries(schema)));
-    let metadata = ArrowReaderMetadata::try_new(Arc::clone(&footer.metadata), options)?;
-    let varying = IDENTITY.into_iter().zip(constants).filter(|(_, constant)| constant.is_none()).map(|(name, _)| name);
-    let names = varying.chain(SAMPLE).chain(DELIVERY.into_iter().filter(|_| with_deliveries));
-    let columns = ProjectionMask::leaves(metadata.parquet_schema(), names.filter_map(|name| footer.column(name)));
-    let mut batches = ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata)
-        .with_projection(columns)
-        .with_row_groups(vec![*group])
-        .with_row_selection(rows.clone())
-        .with_row_selection_policy(RowSelectionPolicy::Selectors)
-        .with_batch_size(BATCH_ROWS)
-        .build()?;
     while let Some(batch) = batches.try_next().await? {
         if splitter.add(&Batch::from_arrow(&batch, constants, with_deliveries)?) == Outcome::NeedsDeliveries {
             return Ok(Outcome::NeedsDeliveries);
         }
     }
     Ok(Outcome::Added)
+}
+
+async fn read_steps(
+    reader: FileReader,
+    footer: &Footer,
+    schema: &Schema,
+    rows: &[(usize, RowSelection)],
+    selection: &Selection,
+) -> Result<Vec<Arc<StepRun>>, ParquetError> {
+    let mut collector = Collector::new(selection);
+    for rows in rows {
+        let constants = IDENTITY.map(|name| constant(footer, rows.0, name));
+        let mut batches = batches(reader.clone(), footer, schema, rows, constants, Collector::COLUMNS)?;
+        while let Some(batch) = batches.try_next().await? {
+            collector.add(&batch, constants)?;
+        }
+    }
+    Ok(collector.finish())
+}
+
+/// Reads the identity columns that vary, and the `others`, in any encoding.
+///
+/// It takes one row group, because a batch that spanned two would lose its dictionaries.
+fn batches(
+    reader: FileReader,
+    footer: &Footer,
+    schema: &Schema,
+    (group, rows): &(usize, RowSelection),
+    constants: Constants<'_>,
+    others: impl IntoIterator<Item = &'static str>,
+) -> Result<ParquetRecordBatchStream<FileReader>, ParquetError> {
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(with_dictionaries(schema)));
+    let metadata = ArrowReaderMetadata::try_new(Arc::clone(&footer.metadata), options)?;
+    let names = varying(constants).map(|(_, name)| name).chain(others);
+    let columns = ProjectionMask::leaves(metadata.parquet_schema(), names.filter_map(|name| footer.column(name)));
+    ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata)
+        .with_projection(columns)
+        .with_row_groups(vec![*group])
+        .with_row_selection(rows.clone())
+        .with_row_selection_policy(RowSelectionPolicy::Selectors)
+        .with_batch_size(BATCH_ROWS)
+        .build()
 }
 
 /// The one value of a text column in a row group, where the file's statistics prove it. NULL is `""`.

@@ -12,6 +12,8 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
 use super::decode::Block;
 use super::interner::{Interner, hash_text};
+use super::selection::Content;
+use super::steps::Collector;
 use super::{Delivery, MAX_MAGNITUDE, Run, RunBuilder, Selection, Series};
 use crate::error::{ErrorKind, Result};
 use crate::quote::{double, identifier, integer, one_of};
@@ -68,20 +70,24 @@ pub async fn fetch(
 }
 
 fn sql(table: &str, slice: TimeRange, selection: &Selection) -> String {
-    let mut conditions = vec![
-        format!("timestamp_ms >= {} AND timestamp_ms < {}", integer(slice.from()), integer(slice.to())),
-        format!("kind <> 'event' AND abs(value) < {}", double(MAX_MAGNITUDE)),
-    ];
+    let mut conditions =
+        vec![format!("timestamp_ms >= {} AND timestamp_ms < {}", integer(slice.from()), integer(slice.to()))];
+    conditions.push(match selection.content {
+        Content::Steps => "kind = 'event'".into(),
+        _ => format!("kind <> 'event' AND abs(value) < {}", double(MAX_MAGNITUDE)),
+    });
     conditions.extend(selection.names.as_ref().map(|names| one_of("name", &names.stored)));
     let job = "COALESCE(json_get(resource_attributes_json, 'job_id'), json_get(attributes_json, 'job_id'), '')";
     conditions.extend(selection.jobs.as_ref().map(|jobs| one_of(job, jobs.iter())));
     // Separate arrays of times and values would rely on the server's keeping them in one order.
-    let columns = if selection.samples {
-        "array_agg(struct(timestamp_ms, value)) FILTER (WHERE kind NOT IN ('counter', 'histogram')) AS snapshots,
+    let columns = match selection.content {
+        Content::Samples => {
+            "array_agg(struct(timestamp_ms, value)) FILTER (WHERE kind NOT IN ('counter', 'histogram')) AS snapshots,
   array_agg(struct(timestamp_ms, value, arrow_cast(batch_id, 'Utf8'), record_index, seq))
     FILTER (WHERE kind IN ('counter', 'histogram')) AS occurrences"
-    } else {
-        "MIN(timestamp_ms) AS first_ms, MAX(timestamp_ms) AS last_ms"
+        }
+        Content::Span => "MIN(timestamp_ms) AS first_ms, MAX(timestamp_ms) AS last_ms",
+        Content::Steps => "array_agg(struct(timestamp_ms, arrow_cast(body_json, 'Utf8'))) AS steps",
     };
     format!(
         "SELECT {IDENTITY},\n  {columns}\nFROM {}\nWHERE {}\nGROUP BY {IDENTITY}",
@@ -92,17 +98,27 @@ fn sql(table: &str, slice: TimeRange, selection: &Selection) -> String {
 
 /// Reads a result of [`sql`]. `None` if it is not one.
 fn unpack(batch: &RecordBatch, selection: &Selection, interner: &Interner) -> Option<Block> {
-    let [identity @ .., left, right] = batch.columns() else { return None };
+    let (identity, contents) = batch.columns().split_first_chunk::<6>()?;
     let identity: Vec<StringArray> = identity.iter().map(texts).collect::<Option<_>>()?;
     let identity: [StringArray; 6] = identity.try_into().ok()?;
+    let identity = |row| identity.each_ref().map(|column| if column.is_null(row) { "" } else { column.value(row) });
     let mut block = Block::default();
+    if let (Content::Steps, [lists]) = (selection.content, contents) {
+        let mut collector = Collector::new(selection);
+        for (row, steps) in lists.as_list_opt::<i32>()?.iter().enumerate() {
+            let steps = steps?;
+            let [times, bodies] = steps.as_struct_opt()?.columns() else { return None };
+            collector.add_series(identity(row), times.as_primitive_opt()?, &texts(bodies)?);
+        }
+        return Some(Block { steps: collector.finish(), ..block });
+    }
+    let [left, right] = contents else { return None };
     for row in 0..batch.num_rows() {
-        let texts = identity.each_ref().map(|column| if column.is_null(row) { "" } else { column.value(row) });
-        let (series, _) = interner.intern(texts.map(|text| (text, hash_text(text))))?;
+        let (series, _) = interner.intern(identity(row).map(|text| (text, hash_text(text))))?;
         if !selection.wants_name(&series) || !selection.wants_job(&series) {
             continue;
         }
-        let run = if selection.samples {
+        let run = if selection.content == Content::Samples {
             let lists = [left, right].into_iter().find(|lists| lists.is_valid(row) && has_items(lists, row))?;
             samples(&lists.as_list_opt::<i32>()?.value(row), &series)?.finish(series)?
         } else {

@@ -1,4 +1,4 @@
-//! The fast implementation of `telemetry_deltas`, and its cache.
+//! The fast implementation of `telemetry_deltas` and `scheduler_steps`, and their cache.
 //!
 //! ```text
 //! part of a segment --decode--> runs, one for each stored series    (cached; never changes)
@@ -6,7 +6,7 @@
 //! a producer        --differ--> tracks: samples, and which count    (for each query)
 //! ```
 //!
-//! `sql/plain.rs` is the specification, and property tests hold the two equal.
+//! `sql/plain.rs` and `sql/steps.rs` are the specifications, and property tests hold each pair equal.
 
 mod batch;
 mod cache;
@@ -21,6 +21,7 @@ mod run;
 mod scrape;
 mod selection;
 mod split;
+mod steps;
 mod track;
 mod view;
 
@@ -29,5 +30,6 @@ pub use identity::{MAX_MAGNITUDE, PRODUCER_PATTERN, SampleType, Series, StoredSe
 pub use producer::{Producer, for_each_producer, gather};
 pub use run::{Delivery, Run, RunBuilder};
 pub use selection::Selection;
+pub use steps::{COUNTS, STEP_ROW};
 pub use track::{Sample, State, Track};
-pub use view::{DeltasView, deltas_schema};
+pub use view::{Deltas, Steps, View, view_schema};

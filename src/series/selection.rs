@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use super::Series;
+use super::{STEP_ROW, Series};
 use crate::labels::{Filter, required_values};
 use crate::vllm::catalogue::{self, Metric, MetricType};
 use crate::vllm::spelling;
@@ -14,8 +14,16 @@ use crate::vllm::spelling;
 pub struct Selection {
     pub(super) names: Option<Arc<Names>>,
     pub(super) jobs: Option<Arc<BTreeSet<String>>>,
-    /// Without samples, a run has only its first and last time.
-    pub(super) samples: bool,
+    pub(super) content: Content,
+}
+
+/// What to keep of each series.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Content {
+    Samples,
+    /// Only the first and last time.
+    Span,
+    Steps,
 }
 
 /// Whole families, under all their spellings.
@@ -61,7 +69,7 @@ impl Selection {
         Self {
             names: names.map(|names| Names::of(names.iter().map(String::as_str))),
             jobs: jobs.map(Arc::new),
-            samples: true,
+            content: Content::Samples,
         }
     }
 
@@ -72,7 +80,13 @@ impl Selection {
 
     /// For listing series.
     pub fn without_samples(self) -> Self {
-        Self { samples: false, ..self }
+        Self { content: Content::Span, ..self }
+    }
+
+    /// The scheduler steps of these jobs. `None` means any.
+    pub(super) fn of_steps(jobs: Option<BTreeSet<String>>) -> Self {
+        let [.., name] = STEP_ROW;
+        Self { names: Some(Names::of([name])), jobs: jobs.map(Arc::new), content: Content::Steps }
     }
 
     /// Sets of families that other panels are likely to want from the same rows, the widest first.

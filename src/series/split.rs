@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use super::batch::{Batch, Text};
 use super::decode::Block;
 use super::interner::{Interner, hash_text};
+use super::selection::Content;
 use super::{MAX_MAGNITUDE, Run, RunBuilder, Selection, Series};
 
 /// Up to this many possible codes, the table is an array.
@@ -90,7 +91,7 @@ impl<'a> Splitter<'a> {
         for &position in &positions {
             counts.get_mut(position as usize).into_iter().for_each(|count| *count += 1);
         }
-        let (mut has_occurrences, keeps_samples) = (false, self.selection.samples);
+        let (mut has_occurrences, keeps_samples) = (false, self.selection.content == Content::Samples);
         for (series, samples, count) in itertools::izip!(&self.series, &mut self.samples, counts) {
             if count > 0 && keeps_samples {
                 has_occurrences |= series.sample_type.is_occurrence();
@@ -177,10 +178,10 @@ impl<'a> Splitter<'a> {
 
     pub fn finish(self) -> Block {
         let finish = |(series, samples): (_, RunBuilder)| match samples.times.as_slice() {
-            &[first, last] if !self.selection.samples => Some(Run::listed(series, first, last)),
+            &[first, last] if self.selection.content == Content::Span => Some(Run::listed(series, first, last)),
             _ => samples.finish(series),
         };
         let runs = self.series.into_iter().zip(self.samples).filter_map(finish).map(Arc::new).collect();
-        Block { runs, series_bytes: self.series_bytes }
+        Block { runs, series_bytes: self.series_bytes, ..Block::default() }
     }
 }

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::mpsc;
 
+use super::Simulation;
 use super::serve::{EngineSettings, Serve, Telemetry, Traffic};
-use super::{Simulation, TABLE};
 use crate::collect::{Row, RowOrder, write_segment};
 use crate::error::{Error, Result};
+use crate::store::schema::VLLM_TABLE;
 
 const MINUTE_MS: i64 = 60_000;
 const LATE_SEGMENT_MS: i64 = 2 * MINUTE_MS;
@@ -44,7 +45,7 @@ impl BenchmarkStore {
         };
         let end_ms = self.start_ms + i64::from(self.hours) * HOUR_MS;
         let mut simulation = Simulation::new(&self.serves());
-        let table = root.join("store").join(TABLE);
+        let table = root.join("store").join(VLLM_TABLE);
 
         // Encoding a file takes longer than simulating it, so the two overlap.
         let (sender, files) = mpsc::sync_channel::<Vec<Row>>(0);

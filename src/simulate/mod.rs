@@ -8,6 +8,7 @@ mod collector;
 mod condition;
 mod connector;
 mod demo;
+mod demo_store;
 mod engine;
 mod meters;
 mod replica;
@@ -22,15 +23,14 @@ use std::path::Path;
 pub use benchmark::{BenchmarkStore, Layout};
 pub use condition::Condition;
 pub use demo::demo_serves;
+pub use demo_store::write_demo_store;
 pub use serve::Serve;
 pub use truth::Truth;
 
 use crate::collect::{Row, RowOrder, write_segment};
 use crate::error::Result;
+use crate::store::schema::VLLM_TABLE;
 use replica::Replica;
-
-/// The table that Finelog files vLLM's rows under.
-pub const TABLE: &str = "telemetry_v1.vllm";
 
 /// Serves that run side by side and report to one store.
 pub struct Simulation {
@@ -67,6 +67,6 @@ impl Simulation {
 /// Runs `serves` to their end, and writes their rows as one compacted segment of a new store.
 pub fn write_store(root: &Path, serves: &[Serve]) -> Result<Truth> {
     let Delivery { rows, truth } = Simulation::new(serves).advance(i64::MAX);
-    write_segment(&root.join(TABLE), 1, 1, &rows, RowOrder::Finelog)?;
+    write_segment(&root.join(VLLM_TABLE), 1, 1, &rows, RowOrder::Finelog)?;
     Ok(truth)
 }

@@ -13,12 +13,12 @@ use crate::labels::Filter;
 use crate::store::schema::TELEMETRY_TABLE;
 use crate::time::{MAX_TIME_MS, TimeRange};
 
-/// How `telemetry_deltas` is to be computed.
+/// How the views are to be computed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Views {
     /// By `series/`, in this process.
     Native,
-    /// By its definition, which any Finelog server can run.
+    /// By their definitions, which any Finelog server can run.
     Plain,
 }
 
@@ -78,7 +78,16 @@ impl Expansion<'_> {
                 };
                 restricted(view, Columns::View)
             }
-            STEPS_VIEW => format!("(\n{}\n)", steps::sql(self.table, self.range, &scan_filters())),
+            STEPS_VIEW => {
+                let range = self.steps_range(&reference.arguments)?;
+                match self.views {
+                    Views::Native => {
+                        let view = format!("{STEPS_VIEW}({}, {})", integer(range.from()), integer(range.to()));
+                        restricted(view, Columns::View)
+                    }
+                    Views::Plain => format!("(\n{}\n)", steps::sql(self.table, range, &scan_filters())),
+                }
+            }
             TELEMETRY_TABLE => restricted(identifier(self.table), Columns::Stored),
             _ if name == self.table || name.starts_with(TELEMETRY_TABLE) => {
                 restricted(identifier(name), Columns::Stored)
@@ -91,16 +100,26 @@ impl Expansion<'_> {
     fn bounds(&self, arguments: &[Option<i64>]) -> Result<(TimeRange, i64)> {
         match arguments.iter().copied().collect::<Option<Vec<i64>>>().as_deref() {
             Some([]) => Ok((self.range, self.lookback_ms)),
-            Some(&[from, to]) => Ok((clamped(from, to)?, self.lookback_ms)),
-            Some(&[from, to, lookback_ms @ 0..=MAX_TIME_MS]) => Ok((clamped(from, to)?, lookback_ms)),
+            Some(&[from, to]) => Ok((clamped(DELTAS_VIEW, from, to)?, self.lookback_ms)),
+            Some(&[from, to, lookback_ms @ 0..=MAX_TIME_MS]) => Ok((clamped(DELTAS_VIEW, from, to)?, lookback_ms)),
             _ => Err(Error::invalid(format!(
                 "write {DELTAS_VIEW}(from, to) or {DELTAS_VIEW}(from, to, lookback), with constants in milliseconds or RFC 3339 times"
+            ))),
+        }
+    }
+
+    fn steps_range(&self, arguments: &[Option<i64>]) -> Result<TimeRange> {
+        match *arguments {
+            [] => Ok(self.range),
+            [Some(from), Some(to)] => clamped(STEPS_VIEW, from, to),
+            _ => Err(Error::invalid(format!(
+                "write {STEPS_VIEW}(from, to), with constants in milliseconds or RFC 3339 times"
             ))),
         }
     }
 }
 
 /// Lets a huge number stand for "all".
-fn clamped(from: i64, to: i64) -> Result<TimeRange> {
-    TimeRange::new(from.max(-MAX_TIME_MS), to.min(MAX_TIME_MS)).map_err(|error| error.within(DELTAS_VIEW))
+fn clamped(view: &str, from: i64, to: i64) -> Result<TimeRange> {
+    TimeRange::new(from.max(-MAX_TIME_MS), to.min(MAX_TIME_MS)).map_err(|error| error.within(view))
 }

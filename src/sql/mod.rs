@@ -18,6 +18,7 @@ mod slots;
 mod statement;
 mod steps;
 mod text;
+mod views;
 mod workers;
 
 pub use expand::{Expansion, Views};

@@ -18,6 +18,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use super::readers::{Readers, planned};
 use super::session::pass_through;
 use super::workers::is_distributed;
+use crate::error::{Error, ErrorKind};
 use crate::store::schema::{TELEMETRY_TABLE, telemetry_schema};
 use crate::store::{Counted, Segment, Table};
 
@@ -25,6 +26,7 @@ use crate::store::{Counted, Segment, Table};
 pub struct Segments {
     table: Table,
     schema: SchemaRef,
+    most_rows: Option<i64>,
 }
 
 impl Segments {
@@ -41,7 +43,12 @@ impl Segments {
             other => Field::new(field.name(), other.clone(), true),
         };
         let schema = Arc::new(Schema::new(standard.fields().iter().chain(extra).map(column).collect::<Vec<_>>()));
-        Ok(Self { table, schema })
+        Ok(Self { table, schema, most_rows: None })
+    }
+
+    /// Refuses to plan a scan of more rows, as too large.
+    pub fn up_to(self, most_rows: Option<i64>) -> Self {
+        Self { most_rows, ..self }
     }
 
     /// A scan would ask for each footer only on reaching its file, and wait for each in turn.
@@ -98,6 +105,12 @@ impl Segments {
         is_distributed: bool,
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let stored: i64 = segments.iter().map(|segment| segment.rows).sum();
+        let rows = limit.and_then(|limit| i64::try_from(limit).ok()).map_or(stored, |limit| limit.min(stored));
+        if self.most_rows.is_some_and(|most| rows > most) {
+            let message = format!("{rows} rows of {} are too many to scan without the workers", self.table.name);
+            return Err(pass_through(Error::new(ErrorKind::TooLarge, message)));
+        }
         self.table.usage.add(Counted::Segments, segments.len() as u64);
         if segments.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));

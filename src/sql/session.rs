@@ -4,15 +4,15 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::common::config::Dialect;
-use datafusion::common::{DataFusionError, ScalarValue, TableReference, plan_err};
+use datafusion::common::{DataFusionError, TableReference};
 use datafusion::datasource::MemTable;
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::Expr;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
@@ -21,15 +21,17 @@ use super::functions::finelog_functions;
 use super::growth::bounded_functions;
 use super::segments::Segments;
 use super::statement::parse_one;
-use super::steps::steps_schema;
+use super::views::ViewFunction;
 use super::workers::{Distribution, Workers};
 use super::{DELTAS_VIEW, Rows, STEPS_VIEW, Views, WorkerSettings, pacing};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
-use crate::series::{DeltasView, SeriesCache, deltas_schema};
+use crate::series::{Deltas, SeriesCache, Steps, view_schema};
 use crate::store::schema::TELEMETRY_TABLE;
 use crate::store::{Store, Table, Usage};
-use crate::time::TimeRange;
+
+/// A scan of this many takes a few seconds. `docs/scaling.md` has the figures.
+const MOST_LOCAL_ROWS: i64 = 100_000_000;
 
 /// One data source's means of running SQL. Its queries share one budget of memory.
 pub struct Engine {
@@ -46,12 +48,6 @@ impl Engine {
         Ok(Self { store, cache, limits, workers: Workers::new(&workers)?, runtime: OnceLock::new() })
     }
 
-    /// How a query that reads `scan` is to compute `telemetry_deltas`.
-    pub fn views(&self, telemetry: &Table, scan: TimeRange) -> Views {
-        let is_for_workers = self.workers.as_ref().is_some_and(|workers| workers.are_worth_using(telemetry, scan));
-        if is_for_workers { Views::Plain } else { Views::Native }
-    }
-
     /// How many workers there are. An error unless every one answers.
     pub async fn check_workers(&self) -> Result<usize> {
         match &self.workers {
@@ -62,6 +58,8 @@ impl Engine {
 
     /// `sql` has been through [`super::Expansion`]. It may read `inputs` as well as the store.
     ///
+    /// If there are workers, they run SQL with plain views, and other SQL is refused as too large if it is worth their while.
+    ///
     /// Boxed, so that no caller has to prove again that DataFusion's plans are `Send`, which slows builds.
     pub fn run<'a>(
         &'a self,
@@ -70,8 +68,10 @@ impl Engine {
         telemetry: &'a Table,
         inputs: &'a [(String, RecordBatch)],
     ) -> BoxFuture<'a, Result<Rows>> {
-        let query =
-            move |distribution| -> BoxFuture<'a, _> { Box::pin(self.execute(sql, distribution, telemetry, inputs)) };
+        let most_rows = (self.workers.is_some() && views == Views::Native).then_some(MOST_LOCAL_ROWS);
+        let query = move |distribution| -> BoxFuture<'a, _> {
+            Box::pin(self.execute(sql, distribution, most_rows, telemetry, inputs))
+        };
         match &self.workers {
             Some(workers) if views == Views::Plain => Box::pin(workers.run(telemetry, query)),
             _ => query(None),
@@ -82,30 +82,32 @@ impl Engine {
         &self,
         sql: &str,
         distribution: Option<Distribution>,
+        most_rows: Option<i64>,
         telemetry: &Table,
         inputs: &[(String, RecordBatch)],
     ) -> Result<Rows> {
         let explain = |error| self.explain(error);
         let context = SessionContext::new_with_state(self.state(distribution)?);
-        context.register_udtf(
-            DELTAS_VIEW,
-            Arc::new(DeltasFunction { cache: Arc::clone(&self.cache), table: telemetry.clone() }),
-        );
+        for view in [DELTAS_VIEW, STEPS_VIEW] {
+            let function = ViewFunction { view, cache: Arc::clone(&self.cache), table: telemetry.clone() };
+            context.register_udtf(view, Arc::new(function));
+        }
         let statement = parse_one(sql)?;
         for reference in context.state().resolve_table_references(&statement).map_err(explain)? {
             let name = reference.table();
             let provider: Arc<dyn TableProvider> = match inputs.iter().find(|(input, _)| input == name) {
                 Some((_, batch)) => in_memory(batch.clone()).map_err(explain)?,
                 // After expansion only DESCRIBE still reads a view by its bare name.
-                None if name == DELTAS_VIEW => in_memory(RecordBatch::new_empty(deltas_schema())).map_err(explain)?,
-                None if name == STEPS_VIEW => {
-                    in_memory(RecordBatch::new_empty(Arc::new(steps_schema()))).map_err(explain)?
-                }
+                None if name == DELTAS_VIEW => Arc::new(EmptyTable::new(view_schema::<Deltas>())),
+                None if name == STEPS_VIEW => Arc::new(EmptyTable::new(view_schema::<Steps>())),
                 None if context.table_function(name).is_ok() || name == "unnest" => continue,
                 None if name == telemetry.name || name == TELEMETRY_TABLE => {
-                    Arc::new(Segments::open(telemetry.clone(), true).await?)
+                    Arc::new(Segments::open(telemetry.clone(), true).await?.up_to(most_rows))
                 }
-                None => Arc::new(Segments::open(self.store.table(name, &telemetry.usage).await?, false).await?),
+                None => {
+                    let table = self.store.table(name, &telemetry.usage).await?;
+                    Arc::new(Segments::open(table, false).await?.up_to(most_rows))
+                }
             };
             context.register_table(TableReference::bare(name), provider).map_err(explain)?;
         }
@@ -122,7 +124,7 @@ impl Engine {
     /// The tables and views that SQL can read, with their columns.
     pub async fn schemas(&self, usage: &Arc<Usage>) -> Result<Vec<(String, SchemaRef)>> {
         let mut schemas =
-            vec![(DELTAS_VIEW.to_owned(), deltas_schema()), (STEPS_VIEW.to_owned(), Arc::new(steps_schema()))];
+            vec![(DELTAS_VIEW.to_owned(), view_schema::<Deltas>()), (STEPS_VIEW.to_owned(), view_schema::<Steps>())];
         if let Some(server) = self.store.location().server() {
             schemas.push((TELEMETRY_TABLE.to_owned(), crate::store::schema::telemetry_schema()));
             let tables = server.tables().await?.into_iter().filter(|table| table.name != TELEMETRY_TABLE);
@@ -168,10 +170,7 @@ impl Engine {
             return own.clone();
         }
         match error.find_root() {
-            DataFusionError::ResourcesExhausted(_) => Error::limit(format!(
-                "the query needs more than the memory limit of {} MiB: narrow the time range, filter by name and job, or raise memoryMiB",
-                self.limits.memory_bytes >> 20
-            )),
+            DataFusionError::ResourcesExhausted(_) => Error::out_of_memory(self.limits.memory_bytes),
             DataFusionError::ParquetError(_) | DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => {
                 Error::source(format!(
                     "a file of {} is corrupt or unreadable: {}",
@@ -209,26 +208,4 @@ pub(super) fn pass_through(error: Error) -> DataFusionError {
 
 fn in_memory(batch: RecordBatch) -> datafusion::common::Result<Arc<dyn TableProvider>> {
     Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))
-}
-
-#[derive(Debug)]
-struct DeltasFunction {
-    cache: Arc<SeriesCache>,
-    table: Table,
-}
-
-impl TableFunctionImpl for DeltasFunction {
-    fn call_with_args(&self, arguments: TableFunctionArgs) -> datafusion::common::Result<Arc<dyn TableProvider>> {
-        let number = |argument: &Expr| match argument.as_literal() {
-            Some(&ScalarValue::Int64(number)) => number,
-            _ => None,
-        };
-        let Some(&[from, to, lookback_ms]) =
-            arguments.exprs().iter().map(number).collect::<Option<Vec<_>>>().as_deref()
-        else {
-            return plan_err!("{DELTAS_VIEW} takes a start, an end and a lookback");
-        };
-        let range = TimeRange::new(from, to).map_err(pass_through)?;
-        Ok(Arc::new(DeltasView { cache: Arc::clone(&self.cache), table: self.table.clone(), range, lookback_ms }))
-    }
 }

@@ -8,15 +8,15 @@ use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-use super::DELTAS_VIEW;
 use super::bulk::{self, Reads, too_deep};
 use super::hints::{self, Hints};
 use super::text::{Lexeme, lex, parenthesized};
+use super::{DELTAS_VIEW, STEPS_VIEW};
 use crate::error::{Error, Result};
 use crate::labels::Filter;
 use crate::limits::MAX_SQL_NESTING;
 
-const TABLE_FUNCTIONS: [&str; 4] = [DELTAS_VIEW, "generate_series", "range", "unnest"];
+const GENERATORS: [&str; 3] = ["generate_series", "range", "unnest"];
 
 /// A chain such as `a OR b OR c` nests without parentheses, and planning recurses through it.
 const MAX_EXPRESSION_DEPTH: usize = 1000;
@@ -152,7 +152,8 @@ impl Finder<'_> {
         if first.quote_style == Some('\'') || joined.contains('/') {
             return Err(refuse(format_args!("reading the file or URL {name}")));
         }
-        if arguments.is_some() && !TABLE_FUNCTIONS.contains(&joined.as_str()) {
+        let is_generator = arguments.is_some() && ![DELTAS_VIEW, STEPS_VIEW].contains(&joined.as_str());
+        if is_generator && !GENERATORS.contains(&joined.as_str()) {
             return Err(refuse(format_args!("the table function {joined}")));
         }
         let at = first.span.start;
@@ -160,7 +161,6 @@ impl Finder<'_> {
             self.ctes.iter().flatten().rfind(|cte| parts.len() == 1 && cte.name == joined && cte.in_scope_from < at);
         let is_cte = cte.is_some();
         self.reads.add(at, cte.map(|cte| cte.text))?;
-        let is_generator = arguments.is_some() && joined != DELTAS_VIEW;
         if is_generator || (is_cte && arguments.is_none()) {
             return Ok(());
         }
@@ -225,9 +225,7 @@ impl Visitor for Finder<'_> {
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
         let outcome = match factor {
             TableFactor::Table { name, alias, args, .. } => self.reference(name, alias.is_some(), args.as_ref()),
-            TableFactor::Function { name, .. }
-                if !TABLE_FUNCTIONS[1..].contains(&name.to_string().to_lowercase().as_str()) =>
-            {
+            TableFactor::Function { name, .. } if !GENERATORS.contains(&name.to_string().to_lowercase().as_str()) => {
                 Err(refuse(format_args!("LATERAL {name}")))
             }
             _ => Ok(()),

@@ -4,7 +4,6 @@
 ///
 /// Any other in `/etc/nsswitch.conf` would be loaded from the machine, and can crash a binary that
 /// holds another version of glibc. Call this before starting a thread.
-#[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
 #[expect(unsafe_code, reason = "glibc offers this only as a C function")]
 pub fn use_built_in() {
     use std::ffi::{c_char, c_int};
@@ -14,7 +13,3 @@ pub fn use_built_in() {
     // SAFETY: both arguments are static C strings, and no other thread is looking a name up.
     unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
 }
-
-/// A dynamically linked binary uses the machine's own C library, and musl loads no modules.
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static")))]
-pub fn use_built_in() {}

@@ -1,5 +1,7 @@
 //! How to reach a bucket or a server, and prove who is asking.
 
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+
 use crate::error::{Error, Result};
 
 /// What is unset comes from the environment or the machine's identity. Not `Debug`: it holds secrets.
@@ -15,6 +17,25 @@ pub struct Access {
     pub service_account_key: Option<String>,
     pub token: Option<String>,
     pub proxy_token: Option<String>,
+}
+
+impl Access {
+    /// The headers that a Finelog server and a proxy before it ask for, and what hides their tokens.
+    pub fn login(&self) -> Result<(HeaderMap, Redactor)> {
+        let bare = |token: &Option<String>| token.as_ref().map(|token| token.trim_start_matches("Bearer ").to_owned());
+        let tokens = [bare(&self.token), bare(&self.proxy_token)];
+        let mut headers = HeaderMap::new();
+        for ((header, name), token) in
+            [(AUTHORIZATION, "server's"), (PROXY_AUTHORIZATION, "proxy's")].into_iter().zip(&tokens)
+        {
+            let Some(token) = token else { continue };
+            let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+                .map_err(|_| Error::invalid(format!("the {name} token holds a line break: paste it again")))?;
+            value.set_sensitive(true);
+            headers.insert(header, value);
+        }
+        Ok((headers, Redactor::new(tokens)))
+    }
 }
 
 /// Removes secrets from what another machine said, which may quote the request.

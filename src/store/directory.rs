@@ -12,13 +12,13 @@ use super::{File, FileReader, Location, Segment, Usage};
 use crate::error::Result;
 
 /// A segment's level and first `seq`. Projections and temporary files have other names.
-fn parse_name(name: &str) -> Option<(u32, i64)> {
+pub fn parse_segment_name(name: &str) -> Option<(u32, i64)> {
     let (level, first_seq) = name.strip_prefix("seg_L")?.strip_suffix(".parquet")?.split_once('_')?;
     Some((level.parse().ok()?, first_seq.parse().ok()?))
 }
 
 pub fn is_segment(name: &str) -> bool {
-    parse_name(name).is_some()
+    parse_segment_name(name).is_some()
 }
 
 /// Reads the footers of the `files` that are not `known`.
@@ -57,7 +57,7 @@ async fn describe_one(reader: FileReader) -> Result<Arc<Segment>> {
         let groups = footer.metadata.row_groups().iter().enumerate().filter(|(_, group)| group.num_rows() > 0);
         hull(groups.map(|(group, _)| footer.integer_bounds(group, column)).collect::<Option<Vec<_>>>()?)
     };
-    let lineage = file.path.rsplit('/').next().and_then(parse_name).map(|(level, first)| Lineage {
+    let lineage = file.path.rsplit('/').next().and_then(parse_segment_name).map(|(level, first)| Lineage {
         level,
         seqs: bounds("seq").unwrap_or((first, first.saturating_add(rows - 1))),
     });
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn only_data_files_are_segments() {
-        assert_eq!(parse_name("seg_L2_-000000000000000042.parquet"), Some((2, -42)));
+        assert_eq!(parse_segment_name("seg_L2_-000000000000000042.parquet"), Some((2, -42)));
         for name in
             ["seg_L1_1.parquet.fidx.power.parquet", "seg_L1_1.parquet.tmp", ".seg_L0_1.parquet", "seg_L_1.parquet"]
         {

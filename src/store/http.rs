@@ -13,7 +13,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(20);
 ///
 /// Loading the system's certificates takes longer than a query, so it is done only if `uses_tls`.
 pub fn client(trusted_certificates: Option<&str>, uses_tls: bool) -> Result<reqwest::Client> {
-    let mut builder = reqwest::Client::builder()
+    let builder = reqwest::Client::builder()
         .user_agent(concat!("gpx_finelog/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_PATIENCE)
@@ -22,6 +22,14 @@ pub fn client(trusted_certificates: Option<&str>, uses_tls: bool) -> Result<reqw
         .http1_only()
         .no_gzip()
         .tls_built_in_root_certs(uses_tls);
+    build_trusting(builder, trusted_certificates)
+}
+
+/// The client, trusting these PEM certificates beside the system's.
+pub fn build_trusting(
+    mut builder: reqwest::ClientBuilder,
+    trusted_certificates: Option<&str>,
+) -> Result<reqwest::Client> {
     let refuse =
         || Error::invalid("tlsCaCert is not a certificate: paste its PEM text, from -----BEGIN CERTIFICATE-----");
     if let Some(pem) = trusted_certificates {

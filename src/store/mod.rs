@@ -22,10 +22,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-pub use access::Access;
+pub use access::{Access, Redactor};
 pub use allowed::Allowed;
+pub use directory::parse_segment_name;
 pub use footer::Footer;
+pub use http::build_trusting;
 use layout::Layout;
+pub use layout::is_export;
 pub use location::{File, Location};
 pub use reader::{FileReader, explain_parquet};
 pub use segment::{Part, Segment};

@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use itertools::Itertools;
 use prost::Message;
 use reqwest::StatusCode;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde::Deserialize;
 
 use super::access::{Redactor, parse_address};
@@ -126,23 +126,12 @@ impl Server {
     pub(super) fn open(address: &str, access: &Access, allowed: &Allowed) -> Result<Self> {
         let url = parse_address("source", address)?;
         allowed.check_host(&url)?;
-        let bare = |token: &Option<String>| token.as_ref().map(|token| token.trim_start_matches("Bearer ").to_owned());
-        let tokens = [bare(&access.token), bare(&access.proxy_token)];
-        let mut credentials = HeaderMap::new();
-        for ((header, setting), token) in
-            [(AUTHORIZATION, "token"), (PROXY_AUTHORIZATION, "proxyToken")].into_iter().zip(&tokens)
-        {
-            let Some(token) = token else { continue };
-            let mut value = HeaderValue::try_from(format!("Bearer {token}"))
-                .map_err(|_| Error::invalid(format!("the {setting} holds a line break: paste it again")))?;
-            value.set_sensitive(true);
-            credentials.insert(header, value);
-        }
+        let (credentials, redactor) = access.login()?;
         Ok(Self {
             base: url.as_str().trim_end_matches('/').to_owned(),
             client: http::client(access.trusted_certificates.as_deref(), url.scheme() == "https")?,
             credentials,
-            redactor: Redactor::new(tokens),
+            redactor,
             has_vllm_rows: OnceLock::new(),
         })
     }

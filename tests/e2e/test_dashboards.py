@@ -1,4 +1,4 @@
-"""The dashboards' own queries give the numbers that were worked out by hand for small stores."""
+"""The dashboards' own queries give the known numbers of small stores."""
 
 import pytest
 from pytest import approx  # noqa: PT013

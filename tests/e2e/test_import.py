@@ -7,6 +7,8 @@ import os
 import pytest
 
 from collecting import assert_same_values, step_indexes, step_lines, values
+from proxy import Proxy, localhost_certificate
+from proxy import Reply as ProxyReply
 from saved_queries import Viewer, panels
 from segments import TABLE, stored_rows
 from stub_server import Reply, StubServer
@@ -216,3 +218,13 @@ def test_a_server_that_will_never_accept_is_not_asked_again(cli, save, reply, me
     with StubServer(lambda _: reply) as server:
         assert message in cli.error(*import_to(f"{server.address}/base/", save("scrape", SCRAPE)))
     assert [request.path for request in server.requests] == ["/base/v1/telemetry"]
+
+
+def test_a_server_behind_a_private_authority_gets_the_token_and_no_message_shows_it(cli, finelog, save, tmp_path):
+    certificate = localhost_certificate(tmp_path)
+    with Proxy(finelog.address, certificate) as proxy:
+        line = ["import", "--to", proxy.address, "--tls-ca-cert", certificate[0], "--job", "j", save("a", SCRAPE)]
+        cli.ok(*line, env={"FINELOG_TOKEN": "Bearer secret"})
+        assert {request.headers["authorization"] for request in proxy.requests} == {"Bearer secret"}
+        proxy.handle = lambda _: ProxyReply(401, json.dumps({"error": {"message": "secret is wrong"}}).encode())
+        assert "[secret] is wrong" in cli.error(*line, env={"FINELOG_TOKEN": "secret"})

@@ -79,8 +79,9 @@ def test_the_binary_is_stripped(binary):
     assert " .symtab " not in sections
 
 
-@only_linux
-def test_the_binary_runs_in_an_empty_chroot(binary, tmp_path):
+@pytest.fixture
+def chrooted(binary, tmp_path):
+    """Runs the binary with nothing else in its root directory, which is `tmp_path`."""
     chroot = shutil.which("chroot", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
     if not chroot or subprocess.run([chroot, "/", "true"], capture_output=True).returncode != 0:
         pytest.skip("this user may not chroot")
@@ -91,11 +92,28 @@ def test_the_binary_runs_in_an_empty_chroot(binary, tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    written = int(inside("demo", "/store").split()[1])
+    return inside
+
+
+@only_linux
+def test_the_binary_runs_in_an_empty_chroot(chrooted):
+    written = int(chrooted("demo", "/store").split()[1])
     query = ["query", "--source", "/store", "--format", "json"]
-    assert json.loads(inside(*query, "SELECT COUNT(*) AS n FROM telemetry_v1")) == [{"n": written}]
-    points = json.loads(inside(*query, "--query", '{"metric": "generation_tokens_total", "instant": true}'))
+    assert json.loads(chrooted(*query, "SELECT COUNT(*) AS n FROM telemetry_v1")) == [{"n": written}]
+    points = json.loads(chrooted(*query, "--query", '{"metric": "generation_tokens_total", "instant": true}'))
     assert points[0]["value"] > 0
+
+
+@only_linux
+def test_host_names_resolve_without_the_machines_modules(chrooted, tmp_path, finelog):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/hosts").write_text("127.0.0.1 hub.test\n")
+    # Were this followed, the hosts file would not be read.
+    (tmp_path / "etc/nsswitch.conf").write_text("hosts: absent\n")
+    source = finelog.address.replace("127.0.0.1", "hub.test")
+    assert "hub.test" in source
+    flags = ["--from", "0", "--to", "1", "--format", "json"]
+    assert json.loads(chrooted("query", "--source", source, *flags, "SELECT 1 AS n")) == [{"n": 1}]
 
 
 @only_linux

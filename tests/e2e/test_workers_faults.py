@@ -157,9 +157,11 @@ def test_a_worker_reads_only_under_its_allowed_roots(cli, start, query, store, t
     assert json.loads(cli.ok(*query(allowed), env=TOKEN).stdout) == ANSWER
 
 
-@pytest.mark.parametrize("address", ["host", "host:port", "ftp://host:1", "http://host:1/path", "http://me@host:1"])
+@pytest.mark.parametrize("address", ["host", "host:port", "ftp://host:1", "http://host:1/path", "me:secret@host:1"])
 def test_a_bad_address_is_refused(cli, store, address):
-    assert "is not a worker's address" in cli.error("query", "--source", store, "--workers", address, SQL, env=TOKEN)
+    message = cli.error("query", "--source", store, "--workers", address, SQL, env=TOKEN)
+    assert "is not a worker's address" in message
+    assert "secret" not in message
 
 
 def test_an_address_may_be_a_host_and_port(cli, start, store):

@@ -3,6 +3,7 @@
 //! Each producer is folded into steps on its own, on any core. The parts are then added up in a
 //! fixed order, so that rounding does not depend on timing. `translate/` is the specification.
 
+mod alignment;
 mod ending;
 mod gauge;
 mod histogram;
@@ -17,7 +18,7 @@ use super::lines::{Line, Lines, Points};
 use super::metric::check_size;
 use super::plan::{Operation, Plan, Statistic};
 use super::survey::Tally;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::series::{Producer, Track, for_each_producer};
 use ending::{Ending, Successors};
@@ -66,9 +67,11 @@ pub async fn fold(plan: &Plan, producers: Vec<Producer>, limits: &Limits) -> Res
     while let Some((labels, parts, tallied)) = outcomes.try_next().await? {
         tallies.extend(tallied);
         folded.add(labels, parts);
+        check_size(folded.groups.len(), 0, limits)?;
         // Buckets are many times the answer that they make, so they count against memory.
-        let budget = Limits { answer_bytes: limits.memory_bytes, ..limits.clone() };
-        check_size(folded.groups.len(), folded.points, &budget)?;
+        if folded.points.saturating_mul(size_of::<(i64, f64)>()) > limits.memory_bytes {
+            return Err(Error::out_of_memory(limits.memory_bytes));
+        }
     }
     Ok((folded, tallies))
 }

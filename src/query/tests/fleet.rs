@@ -34,6 +34,9 @@ struct Replica {
     sum: f64,
 }
 
+/// Its form, its name, a label of its own, and its value.
+type Sample = (&'static str, String, Option<(&'static str, &'static str)>, f64);
+
 const LAYOUTS: [&[&str]; 3] = [&["0.1", "1", "10", "+Inf"], &["0.1", "1.0", "10.0", "Inf"], &["1", "5", "10", "+Inf"]];
 
 impl Replica {
@@ -84,8 +87,9 @@ impl Replica {
                 samples.remove(random.random_range(0..samples.len()));
             }
             let mut stamp = time;
-            for (form, name, le, value) in samples {
-                let labels = [&self.labels[..], le.map(|le| ("le".into(), le.into())).as_slice()].concat();
+            for (form, name, own, value) in samples {
+                let own = own.map(|(key, value)| (key.into(), value.into()));
+                let labels = [&self.labels[..], own.as_slice()].concat();
                 fleet.rows.push(row(
                     form,
                     &format!("{}{name}", self.prefix),
@@ -96,22 +100,23 @@ impl Replica {
                 ));
                 stamp += random.random_range(0..=(cadence / 100).min(40));
             }
+            for index in 0..random.random_range(0..3) {
+                let body = format!(r#"{{"index":{index},"decode_tokens":{}}}"#, random.random_range(0..2));
+                let step = row("event", "iteration", &self.labels, time, 0.0, fleet.rows.len() as i64);
+                fleet.rows.push(Row { value: None, body_json: Some(body), ..step });
+            }
             time += cadence
                 + random.random_range(0..cadence / 20)
                 + if random.random_bool(self.unruly) { 7 * cadence } else { 0 };
         }
     }
 
-    fn samples(
-        &self,
-        new_name: bool,
-        old_name: bool,
-        random: &mut ChaCha8Rng,
-    ) -> Vec<(&'static str, String, Option<&'static str>, f64)> {
-        let mut samples = vec![
-            ("counter", "generation_tokens_total".into(), None, self.tokens),
-            ("gauge", "num_requests_running".into(), None, f64::from(random.random_range(0..9)) / 2.0),
-        ];
+    fn samples(&self, new_name: bool, old_name: bool, random: &mut ChaCha8Rng) -> Vec<Sample> {
+        let mut samples = vec![("counter", "generation_tokens_total".into(), None, self.tokens)];
+        for model in ["small", "large"] {
+            let level = f64::from(random.random_range(0..9)) / 2.0;
+            samples.push(("gauge", "num_requests_running".into(), Some(("model_name", model)), level));
+        }
         if self.prefix.starts_with("ray") {
             samples.push(("gauge", "generation_tokens".into(), None, self.tokens));
         }
@@ -125,7 +130,7 @@ impl Replica {
                 self.bounds
                     .iter()
                     .zip(&self.buckets)
-                    .map(|(le, count)| ("histogram", format!("{family}_bucket"), Some(*le), *count)),
+                    .map(|(le, count)| ("histogram", format!("{family}_bucket"), Some(("le", *le)), *count)),
             );
             samples.push(("histogram", format!("{family}_count"), None, self.buckets[3]));
             samples.push(("histogram", format!("{family}_sum"), None, self.sum));

@@ -33,9 +33,7 @@ fn settings(root: &Path) -> Settings {
 }
 
 fn open(root: &Path, views: Views) -> Datasource {
-    let mut source = Datasource::open(settings(root)).unwrap();
-    source.forced_views = Some(views);
-    source
+    Datasource::open(Settings { distributes_all: views == Views::Plain, ..settings(root) }).unwrap()
 }
 
 /// Times are milliseconds after [`EPOCH`].

@@ -22,6 +22,7 @@ pub fn row(form: &str, name: &str, labels: &[(String, String)], time: i64, value
         "gauge" => (Kind::Gauge, form, "current_snapshot"),
         "delta" => (Kind::Counter, "", ""),
         "observation" => (Kind::Histogram, "", ""),
+        "event" => (Kind::Event, "", ""),
         other => panic!("unknown form `{other}`"),
     };
     let sources = [("source_kind", source_kind), ("source_temporality", temporality)]
@@ -65,6 +66,12 @@ pub fn add_series(line: &str, rows: &mut Vec<Row>) {
     for sample in samples.split_whitespace() {
         let (at, values) = sample.split_once(':').map_or((time + every, sample), |(at, values)| (seconds(at), values));
         time = at;
+        if form == "event" {
+            let body = format!("{{{}}}", values.trim_end_matches('!').replace('=', ":"));
+            let row = Row { value: None, body_json: Some(body), ..row(form, name, &own, at, 0.0, rows.len() as i64) };
+            rows.extend(std::iter::repeat_n(row, if sample.ends_with('!') { 2 } else { 1 }));
+            continue;
+        }
         for (nth, (value, (name, labels))) in (0..).zip(values.trim_end_matches('!').split([',', '/']).zip(&components))
         {
             if value != "_" {

@@ -14,6 +14,8 @@ use crate::store::schema::VLLM_TABLE;
 const EVERY_ROW: &str = "SELECT * FROM telemetry_deltas ORDER BY name, origin_cluster, resource_attributes_json, \
      attributes_json, timestamp_ms, previous_timestamp_ms, value, delta";
 
+const EVERY_STEP: &str = "SELECT * FROM scheduler_steps ORDER BY timestamp_ms, resource_attributes_json, step_index";
+
 /// `FINELOG_SEEDS` asks for a longer search.
 fn seeds(default: u64) -> std::ops::Range<u64> {
     0..std::env::var("FINELOG_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
@@ -43,7 +45,17 @@ fn some_range(query: Value, fleet: &Fleet, random: &mut ChaCha8Rng) -> Request {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_native_view_equals_its_definition_with_any_cache() {
+async fn the_native_deltas_equal_their_definition_with_any_cache() {
+    assert!(compare_with_definition(EVERY_ROW).await > 1000, "too few rows were compared");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_native_steps_equal_their_definition_with_any_cache() {
+    assert!(compare_with_definition(EVERY_STEP).await > 200, "too few rows were compared");
+}
+
+/// Returns the number of rows.
+async fn compare_with_definition(query: &str) -> usize {
     let mut compared = 0;
     for seed in seeds(16) {
         let (fleet, mut random) = (fleet(seed), ChaCha8Rng::seed_from_u64(seed));
@@ -55,7 +67,7 @@ async fn the_native_view_equals_its_definition_with_any_cache() {
         let (cramped, roomy) = (Datasource::open(cramped).unwrap(), open(root.path(), Views::Native));
         // A lookback of a few scrapes makes the scan begin among them.
         let view = format!("telemetry_deltas($__timeFrom, $__timeTo, {})", random.random_range(0..4 * fleet.cadence));
-        let asked = some_range(sql(&EVERY_ROW.replace("telemetry_deltas", &view), "table"), &fleet, &mut random);
+        let asked = some_range(sql(&query.replace("telemetry_deltas", &view), "table"), &fleet, &mut random);
         roomy.run(&asked).await.unwrap();
         scatter(&late, root.path(), 1_000_000, &mut random);
 
@@ -74,7 +86,7 @@ async fn the_native_view_equals_its_definition_with_any_cache() {
         }
         compared += expected.len();
     }
-    assert!(compared > 1000, "only {compared} rows were compared");
+    compared
 }
 
 fn every_query() -> Vec<Value> {

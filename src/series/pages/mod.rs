@@ -18,7 +18,7 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 
 use super::Selection;
-use super::batch::{Batch, Constants, IDENTITY, SAMPLE, Text};
+use super::batch::{Batch, Constants, IDENTITY, SAMPLE, Text, varying};
 use crate::store::{FileReader, Footer};
 use chunk::{Chunk, Layout};
 
@@ -67,8 +67,8 @@ fn layouts(
 ) -> Option<Vec<Layout>> {
     footer.metadata.row_groups().get(group).filter(|group| group.num_rows() <= MAX_ROWS)?;
     let rows = candidates.first()?.start..candidates.last()?.end;
-    let varying = IDENTITY.into_iter().zip(constants).filter(|(_, constant)| constant.is_none()).map(|(name, _)| name);
-    varying.chain(SAMPLE).map(|name| Layout::new(footer, group, footer.column(name)?, &rows)).collect()
+    let names = varying(constants).map(|(_, name)| name).chain(SAMPLE);
+    names.map(|name| Layout::new(footer, group, footer.column(name)?, &rows)).collect()
 }
 
 fn decode<'a>(
@@ -78,14 +78,12 @@ fn decode<'a>(
     selection: &Selection,
 ) -> Option<Batch<'a>> {
     let mut identity = constants.map(|constant| Text::Constant(constant.unwrap_or("")));
-    for (name, text, _) in
-        itertools::izip!(IDENTITY, &mut identity, constants).filter(|(.., constant)| constant.is_none())
-    {
+    for (place, name) in varying(constants) {
         let (entries, mut keys) = chunks.next()?.texts(&rows)?;
         if name == "name" {
             (rows, keys) = with_selected_names(&rows, &entries, &keys, selection);
         }
-        *text = Text::Keyed { entries, keys };
+        identity[place] = Text::Keyed { entries, keys };
     }
     let times = chunks.next()?.numbers(&rows, i64::from_le_bytes, None)?;
     let values = chunks.next()?.numbers(&rows, f64::from_le_bytes, Some(f64::NAN))?;

@@ -32,7 +32,9 @@ pub fn parse_address(text: &str) -> Result<Url> {
     let url = Url::parse(&if has_scheme { text.to_owned() } else { format!("http://{text}") }).ok();
     let is_bare = |url: &Url| matches!(url.scheme(), "http" | "https") && url.as_str() == format!("{}/", show(url));
     url.filter(|url| (has_scheme || has_port) && is_bare(url)).ok_or_else(|| {
-        Error::invalid(format!("`{text}` is not a worker's address: write host:port, or https://host:port for TLS"))
+        let may_hold_secret = text.contains(['@', '?', '#']);
+        let shown = if may_hold_secret { "a URL with @, ? or #".into() } else { format!("`{text}`") };
+        Error::invalid(format!("{shown} is not a worker's address: write host:port, or https://host:port for TLS"))
     })
 }
 

@@ -1,4 +1,4 @@
-//! Decides whether a query goes to workers, finds those that answer, and retries when one is lost.
+//! Finds the workers that answer, runs a query on them, and retries when one is lost.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,10 +16,6 @@ use super::watch::{Caller, Watch};
 use super::{Distribution, VERSION};
 use crate::error::{Error, Result};
 use crate::store::Table;
-use crate::time::TimeRange;
-
-/// With fewer rows in the segments in range, the local fast path wins. `docs/scaling.md` has the figures.
-const LEAST_ROWS: i64 = 1_000_000_000;
 
 /// A query that itself brings down a worker must not go on to bring down the rest.
 const ATTEMPTS: usize = 2;
@@ -33,14 +29,11 @@ pub struct WorkerSettings {
     pub token: Option<String>,
     /// PEM certificates to trust beside the system's.
     pub trusted_certificates: Option<String>,
-    /// Distribute small queries too.
-    pub always: bool,
 }
 
 pub struct Workers {
     addresses: Vec<Url>,
     connections: Arc<Connections>,
-    always: bool,
     /// Those that have not answered since the last warning about them.
     absent: Mutex<HashSet<Url>>,
 }
@@ -56,13 +49,8 @@ impl Workers {
         Ok(Some(Self {
             addresses: addresses.into_iter().unique().collect(),
             connections: Arc::new(Connections::new(token, settings.trusted_certificates.as_deref())),
-            always: settings.always,
             absent: Mutex::default(),
         }))
-    }
-
-    pub fn are_worth_using(&self, table: &Table, scan: TimeRange) -> bool {
-        self.always || table.overlapping(scan).map(|segment| segment.rows).sum::<i64>() >= LEAST_ROWS
     }
 
     /// How many workers there are. An error unless every one answers.

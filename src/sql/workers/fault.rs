@@ -88,7 +88,7 @@ impl From<Error> for Fault {
         let cause = match error.kind() {
             ErrorKind::Invalid => Cause::Invalid,
             ErrorKind::Vanished => Cause::Vanished,
-            ErrorKind::Limit => Cause::Limit,
+            ErrorKind::Limit | ErrorKind::TooLarge => Cause::Limit,
             ErrorKind::Internal => Cause::Internal,
             _ => Cause::Source,
         };

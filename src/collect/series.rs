@@ -1,0 +1,94 @@
+//! Names and types a scraped series as Finelog's own collector does.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
+use super::row::labels_json;
+use crate::vllm::catalogue::{self, MetricType};
+use crate::vllm::spelling;
+
+/// The one prefix that Finelog removes. Ray's must stay, since it marks the bare counters.
+const REMOVED_PREFIX: &str = "vllm:";
+
+/// One series of one endpoint.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Series {
+    pub name: Arc<str>,
+    pub attributes_json: Arc<str>,
+    /// Whether the series counts up from zero.
+    pub cumulative: bool,
+}
+
+/// Lets the samples of many pages share their series.
+#[derive(Debug, Default)]
+pub struct SeriesPool(HashSet<Arc<Series>>);
+
+impl SeriesPool {
+    pub fn share(&mut self, series: Series) -> Arc<Series> {
+        self.0.get(&series).cloned().unwrap_or_else(|| {
+            let series = Arc::new(series);
+            self.0.insert(Arc::clone(&series));
+            series
+        })
+    }
+}
+
+/// The attributes that Finelog's collector adds to a sample's labels.
+pub fn snapshot_attributes(source_kind: &str, cumulative: bool) -> [(&str, &str); 3] {
+    let temporality = if cumulative { "cumulative_snapshot" } else { "current_snapshot" };
+    [("metric_source", "vllm"), ("source_kind", source_kind), ("source_temporality", temporality)]
+}
+
+pub fn is_vllm(name: &str) -> bool {
+    spelling::PREFIXES.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(|rest| !rest.is_empty()))
+}
+
+/// None if Finelog would refuse the series for its size.
+pub fn series_of(exported: &str, labels: &[(String, String)], types: &HashMap<String, String>) -> Option<Series> {
+    let source_kind = declared_kind(exported, types).or_else(|| known_kind(exported)).unwrap_or("unknown");
+    let cumulative = match source_kind {
+        "counter" | "histogram" => true,
+        "summary" => exported.ends_with("_count") || exported.ends_with("_sum"),
+        _ => false,
+    };
+    let mut name = exported.strip_prefix(REMOVED_PREFIX).unwrap_or(exported).to_owned();
+    if source_kind == "counter" && !name.ends_with("_total") {
+        name.push_str("_total");
+    }
+    let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let attributes: Vec<_> = labels.chain(snapshot_attributes(source_kind, cumulative)).collect();
+    let longest = attributes.iter().map(|(key, value)| key.len().max(value.len())).fold(name.len(), usize::max);
+    (attributes.len() <= MAX_ATTRIBUTES && longest <= MAX_TEXT_BYTES).then(|| Series {
+        cumulative: cumulative || spelling::resolve(&name).bare_counter,
+        name: name.into(),
+        attributes_json: labels_json(attributes),
+    })
+}
+
+/// The type of the sample's family. OpenMetrics's types get the names that the older format gives them.
+fn declared_kind(name: &str, types: &HashMap<String, String>) -> Option<&'static str> {
+    let endings = ["", "_total", "_bucket", "_count", "_sum", "_created", "_info", "_gcount", "_gsum"];
+    endings.into_iter().find_map(|ending| match (types.get(name.strip_suffix(ending)?)?.as_str(), ending) {
+        ("counter", "" | "_total") => Some("counter"),
+        ("histogram", "_bucket" | "_count" | "_sum") => Some("histogram"),
+        ("summary", "" | "_count" | "_sum") => Some("summary"),
+        ("counter" | "histogram" | "summary", "_created") => Some("gauge"),
+        ("gauge" | "stateset", "") | ("info", "" | "_info") => Some("gauge"),
+        ("gaugehistogram", "_bucket" | "_gcount" | "_gsum") => Some("gauge"),
+        _ => None,
+    })
+}
+
+/// The type of a well-known metric on a page without types, such as `grep`'s output.
+fn known_kind(name: &str) -> Option<&'static str> {
+    let spelling = spelling::resolve(name);
+    let type_of = |name: &str| catalogue::find(name).map(|metric| metric.metric_type);
+    match type_of(&spelling.canonical) {
+        Some(MetricType::Counter) if !spelling.bare_counter => Some("counter"),
+        Some(MetricType::Counter | MetricType::Gauge) => Some("gauge"),
+        None if type_of(spelling::family(&spelling.canonical)) == Some(MetricType::Histogram) => Some("histogram"),
+        _ => None,
+    }
+}
