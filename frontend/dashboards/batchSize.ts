@@ -20,8 +20,9 @@ WITH logged AS (
 ), ordered AS (
   -- Log times have whole seconds. If an engine counts from 0 again without a pause, those steps end their second.
   SELECT job_id, replica, timestamp_ms, step_index, prefill_requests, decode_requests,
-    step_index <= COALESCE(MAX(interrupted_at) OVER (PARTITION BY job_id, replica, timestamp_ms), -1) AS counts_anew
+    step_index <= COALESCE(MAX(interrupted_at) OVER same_second, -1) AS counts_anew
   FROM logged
+  WINDOW same_second AS (PARTITION BY job_id, replica ORDER BY timestamp_ms RANGE BETWEEN CURRENT ROW AND CURRENT ROW)
 ), advanced AS (
   SELECT *, step_index - LAG(step_index) OVER (
     PARTITION BY job_id, replica ORDER BY timestamp_ms, counts_anew, step_index) AS advance

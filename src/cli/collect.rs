@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::trust::Trust;
 use crate::collect::{Collection, Reporter};
 use crate::error::{Error, Result};
+use crate::store::Access;
 use crate::time::parse_duration;
 
 const SHORTEST_INTERVAL_MS: i64 = 10;
@@ -50,15 +51,21 @@ pub struct Target {
     #[arg(long, value_name = "ID")]
     pub replica: Option<String>,
     #[command(flatten)]
-    pub trust: Trust,
+    trust: Trust,
+}
+
+impl Target {
+    /// A directory needs none.
+    pub fn access(&self) -> Result<Access> {
+        if self.to.contains("://") { self.trust.access() } else { Ok(Access::default()) }
+    }
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { target: Target { to, job, replica, trust }, scrape, log, interval } = args;
+    let access = args.target.access()?;
+    let Args { target: Target { to, job, replica, .. }, scrape, log, interval } = args;
     let reporter = Reporter::new(|message| super::tell(message));
-    Collection { to, access: trust.access()?, job, replica, endpoints: scrape, log, interval }
-        .run(reporter, interruption()?)
-        .await
+    Collection { to, access, job, replica, endpoints: scrape, log, interval }.run(reporter, interruption()?).await
 }
 
 fn parse_interval(text: &str) -> Result<Duration> {

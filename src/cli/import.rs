@@ -31,8 +31,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { target: Target { to, job, replica, trust }, files } = args;
-    let (access, now) = (trust.access()?, now_ms());
+    let access = args.target.access()?;
+    let Args { target: Target { to, job, replica, .. }, files } = args;
+    let now = now_ms();
     let files = files.into_iter().map(|file| split_time(file, now)).collect::<Result<_>>()?;
 
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {msg}").map_err(Error::internal)?;

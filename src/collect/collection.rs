@@ -45,7 +45,7 @@ impl Collection {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
         let endpoints = Endpoint::all(&self.endpoints, &self.job, self.replica.as_deref(), self.interval)?;
         let log = self.log.as_deref().map(LogSource::new).transpose()?;
-        let destination = Destination::open(&self.to, &self.access, &reporter)?;
+        let destination = Destination::open(&self.to, &self.access, &reporter).await?;
 
         let queue = Arc::new(Queue::new(QUEUE_ROWS));
         let (close, closed) = watch::channel(false);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::task::block_in_place;
 
 use super::address;
-use super::directory::Directory;
+use super::directory::{Directory, refuse_to_hide};
 use super::ingest::{Ingest, Verdict};
 use super::report::{Reporter, Trouble};
 use super::row::Row;
@@ -32,7 +32,7 @@ pub struct Receipt {
 }
 
 impl Destination {
-    pub fn open(to: &str, access: &Access, reporter: &Reporter) -> Result<Self> {
+    pub async fn open(to: &str, access: &Access, reporter: &Reporter) -> Result<Self> {
         if to.contains("://") {
             let advice = "give a directory, or a Finelog server's http(s):// address";
             let url = address::parse_http(to).map_err(|error| Error::invalid(format!("--to: {error}: {advice}")))?;
@@ -42,6 +42,7 @@ impl Destination {
         if has_port && !to.contains('/') && !Path::new(to).exists() {
             return Err(Error::invalid(format!("--to: write http://{to} for a server, or ./{to} for a directory")));
         }
+        refuse_to_hide(Path::new(to)).await?;
         // Once it is handled, passing a limit on file sizes is an error like a full disk, and not the process's end.
         drop(tokio::signal::unix::signal(libc::SIGXFSZ.into()).map_err(Error::internal)?);
         Ok(Self::Directory(Directory::open(Path::new(to))?, Trouble::new(reporter.clone())))

@@ -7,6 +7,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use foldhash::HashSet;
 use itertools::Itertools;
@@ -15,8 +16,8 @@ use super::row::Row;
 use super::segment::{DRAFT_ENDING, RowOrder, write_segment};
 use super::stored_segment::StoredSegment;
 use crate::error::{Error, Result};
-use crate::store::is_export;
-use crate::store::schema::{TELEMETRY_TABLE, VLLM_TABLE};
+use crate::store::schema::VLLM_TABLE;
+use crate::store::{Access, Allowed, Location, Store};
 
 /// This many neighbours of one level become one segment of the next.
 const MERGE_WIDTH: usize = 8;
@@ -152,12 +153,25 @@ fn has_segments(folder: &Path) -> bool {
     list(folder).unwrap_or_default().iter().any(|path| StoredSegment::level_in(path).is_some())
 }
 
-/// Also in partitions such as `year=2026/`.
-fn has_exports(folder: &Path) -> bool {
-    list(folder).unwrap_or_default().iter().any(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if path.is_dir() { name.contains('=') && has_exports(path) } else { is_export(&name) }
-    })
+/// Refuses a folder in which readers now find telemetry, such as exports, that they would not find beside a new table.
+pub async fn refuse_to_hide(to: &Path) -> Result<()> {
+    let root = to.parent().filter(|_| to.ends_with(VLLM_TABLE)).unwrap_or(to);
+    refuse_other_stores(to)?;
+    if has_segments(to) || has_segments(&root.join(VLLM_TABLE)) {
+        return Ok(());
+    }
+    let found = async {
+        let location =
+            Location::open(&Path::new(".").join(root).to_string_lossy(), &Access::default(), &Allowed::default())?;
+        Store::new(location, None, 0).telemetry(&Arc::default()).await?.time_span().await
+    };
+    if found.await.is_err() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{} holds Parquet exports or an older Finelog store, whose rows a new table would hide: give --to another directory",
+        root.display()
+    )))
 }
 
 fn refuse_other_stores(directory: &Path) -> Result<()> {
@@ -170,18 +184,13 @@ fn refuse_other_stores(directory: &Path) -> Result<()> {
             root.display()
         )));
     }
-    let kind = if directory.join("_finelog").is_dir() {
-        "a store in Finelog's object layout, whose readers would not see new files"
-    } else if has_segments(directory) || has_segments(&directory.join(VLLM_TABLE)) {
-        return Ok(());
-    } else if directory.join(TELEMETRY_TABLE).is_dir() {
-        "an older Finelog store, whose rows a new table would hide"
-    } else if has_exports(directory) {
-        "a folder of Parquet exports, which a new table would hide"
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid(format!("{} is {kind}: give --to another directory", directory.display())))
+    if directory.join("_finelog").is_dir() {
+        return Err(Error::invalid(format!(
+            "{} is a store in Finelog's object layout, whose readers would not see new files: give --to another directory",
+            directory.display()
+        )));
+    }
+    Ok(())
 }
 
 fn lock(table: &Path) -> Result<File> {
@@ -294,7 +303,7 @@ mod tests {
         assert!(
             refusal("ours").contains(&format!("locked by another collect or import (process {})", std::process::id()))
         );
-        for folder in ["live", "objects/_finelog", "old/telemetry_v1"] {
+        for folder in ["live", "objects/_finelog"] {
             fs::create_dir_all(root.path().join(folder)).unwrap();
         }
         fs::write(root.path().join("live").join(SERVER_CATALOG), "").unwrap();
@@ -303,13 +312,23 @@ mod tests {
         }
         assert_eq!(list(&root.path().join("live")).unwrap().len(), 1);
         assert!(refusal("objects").contains("object layout"));
-        assert!(refusal("old").contains("older Finelog store"));
-        fs::create_dir(root.path().join("old").join(VLLM_TABLE)).unwrap();
-        assert!(refusal("old").contains("older Finelog store"));
-        for (folder, file) in [("exports", "exports/a.parquet"), ("parted", "parted/day=1/hour=2/a.parquet")] {
-            fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
-            fs::write(root.path().join(file), "").unwrap();
-            assert!(refusal(folder).contains("Parquet exports"));
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn refuses_to_hide_exports_or_an_older_table() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |path: &str| root.path().join(path);
+        let segment = write_segment(&at("old/telemetry_v1"), 0, 1, &rows(0..4), RowOrder::Arrival).unwrap();
+        for folder in ["old/telemetry_v1.vllm", "exports/july", "project"] {
+            fs::create_dir_all(at(folder)).unwrap();
+        }
+        fs::copy(segment, at("exports/july/a.parquet")).unwrap();
+        fs::write(at("project/results.parquet"), "no telemetry").unwrap();
+        for to in ["old", "exports", "exports/july", "exports/telemetry_v1.vllm"] {
+            assert!(refuse_to_hide(&at(to)).await.unwrap_err().to_string().contains("would hide"), "{to}");
+        }
+        for to in ["old/telemetry_v1", "project", "new"] {
+            refuse_to_hide(&at(to)).await.unwrap();
         }
     }
 }

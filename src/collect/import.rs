@@ -43,7 +43,7 @@ impl Import {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
         progress.set_length(self.files.iter().filter_map(|(path, _)| Some(path.metadata().ok()?.len())).sum());
         let (scrapes, logs) = self.open_files(reporter, progress)?;
-        let destination = Destination::open(&self.to, &self.access, reporter)?;
+        let destination = Destination::open(&self.to, &self.access, reporter).await?;
         let mut output =
             Output { destination, reporter, progress, rows: Vec::new(), written: 0, repeated: 0, times: None };
 

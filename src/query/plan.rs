@@ -216,11 +216,12 @@ impl Plan {
             )
     }
 
-    /// Whether the answer is the lowest or highest of several series' combined levels, however briefly it lasted.
-    pub fn seeks_extreme_moment(&self) -> bool {
+    /// Whether the answer is several series' combined level at one moment, so that the rows of a scrape need one time.
+    pub fn aligns_scrapes(&self) -> bool {
         match self.operation {
             Operation::Gauge(OverTime::Min, across) => across != Aggregation::Min,
             Operation::Gauge(OverTime::Max, across) => across != Aggregation::Max,
+            Operation::Gauge(OverTime::Last, _) => true,
             _ => false,
         }
     }

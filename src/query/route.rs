@@ -57,8 +57,14 @@ impl Context<'_> {
         };
         match (work(first).await, second) {
             (Err(error), Some(second)) if error.kind() == ErrorKind::TooLarge => {
-                refusals.record(scan);
-                work(second).await
+                if self.server().is_some() {
+                    refusals.record(scan);
+                    return work(second).await;
+                }
+                work(second).await.map_err(|failure| match failure.kind() {
+                    ErrorKind::Source => failure.within(format_args!("{error}. On the workers")),
+                    _ => failure,
+                })
             }
             (outcome, _) => outcome,
         }

@@ -28,13 +28,18 @@ fn resident_bytes() -> Option<usize> {
     Some(kibibytes << 10)
 }
 
+/// A request is either for memory that is about to be taken, or for a batch that is already resident.
+fn fits(additional: usize, resident: usize, limit: usize) -> bool {
+    resident.saturating_add(additional) <= limit || (additional <= resident && resident < limit)
+}
+
 impl Share {
     /// Whether the whole process uses less than the pool, though full, believes it has given out.
     ///
     /// DataFusion charges each slice of a batch for the whole batch, which can be a hundred times the truth.
     fn is_overcounted(&self, additional: usize) -> bool {
         let MemoryLimit::Finite(limit) = self.pool.memory_limit() else { return false };
-        resident_bytes().is_some_and(|resident| additional <= resident && resident < limit)
+        resident_bytes().is_some_and(|resident| fits(additional, resident, limit))
     }
 
     /// Whether a larger query now has to stop. Until it has, the pool may be overdrawn by a quarter.
@@ -104,6 +109,14 @@ mod tests {
 
     use super::*;
     use crate::sql::Slots;
+
+    #[test]
+    fn a_full_pool_still_grants_what_the_process_has_room_for() {
+        assert!(fits(70, 20, 100));
+        assert!(fits(60, 70, 100));
+        assert!(!fits(90, 20, 100));
+        assert!(!fits(1, 100, 100));
+    }
 
     #[tokio::test]
     async fn the_query_that_holds_the_most_gives_way() {

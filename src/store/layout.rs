@@ -95,7 +95,7 @@ fn is_visible(name: &str) -> bool {
     !name.starts_with(['.', '_'])
 }
 
-pub fn is_export(name: &str) -> bool {
+fn is_export(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     is_visible(&name)
         && [".parquet", ".parq", ".pq"].iter().any(|ending| name.ends_with(ending))

@@ -28,7 +28,6 @@ pub use directory::parse_segment_name;
 pub use footer::Footer;
 pub use http::build_trusting;
 use layout::Layout;
-pub use layout::is_export;
 pub use location::{File, Location};
 pub use reader::{FileReader, explain_parquet};
 pub use segment::{Part, Segment};

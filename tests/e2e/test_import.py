@@ -220,6 +220,12 @@ def test_a_server_that_will_never_accept_is_not_asked_again(cli, save, reply, me
     assert [request.path for request in server.requests] == ["/base/v1/telemetry"]
 
 
+@pytest.mark.parametrize("path", ["", "missing.pem"])
+def test_a_directory_needs_no_certificate(cli, save, store, path):
+    cli.ok("import", "--to", store, "--job", "j", save("a", SCRAPE), env={"FINELOG_TLS_CA_CERT": path})
+    assert cli.query(store, "SELECT MAX(value) AS most FROM telemetry_v1") == [{"most": 1500}]
+
+
 def test_a_server_behind_a_private_authority_gets_the_token_and_no_message_shows_it(cli, finelog, save, tmp_path):
     certificate = localhost_certificate(tmp_path)
     with Proxy(finelog.address, certificate) as proxy:

@@ -18,8 +18,7 @@ import (
 
 var (
 	loadDuration = flag.Duration("load", 2*time.Minute, "how long the load test lasts")
-	// The scheduler steps of /demo/chat take seconds to chart, which two cores cannot do for fifty viewers.
-	loadJob = flag.String("job", "/demo/baseline", "the serve that the load test's viewers look at")
+	loadJob      = flag.String("job", "/demo/chat", "the serve that the load test's viewers look at")
 )
 
 const (

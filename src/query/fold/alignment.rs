@@ -1,26 +1,28 @@
 //! Gives the gauges of one scrape the same time.
 //!
 //! A process stamps each row as it writes it. Between two of those stamps one engine has its new level and
-//! another its old one, which is a total that never was, and `min` and `max` would find it.
+//! another its old one, which is a total that never was, and `min`, `max` or `last` could find it.
 //!
 //! A scrape begins after a pause, as `series/scrape.rs` defines one. A sample takes the time of that beginning
 //! if it is at most a second later, and its series has no other sample since then.
+
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use crate::series::Track;
 use crate::time::SCRAPE_SPREAD_MS;
 
-/// Changes the `times` of each of `tracks`. They stay in order, and apart.
-pub fn align<'a>(tracks: impl Iterator<Item = &'a Track>, times: &mut [Vec<i64>]) {
-    let process = |(track, _): &(&'a Track, _)| {
-        let series = &*track.series;
-        (&series.cluster, &series.service, &series.resource_json)
+/// Each track's times stay in order, and apart.
+pub fn align(tracks: &mut [Track]) {
+    let process = |track: &&mut Track| {
+        let series = &track.series;
+        (series.cluster.clone(), series.service.clone(), series.resource_json.clone())
     };
-    for members in tracks.zip(times).into_group_map_by(process).into_values().filter(|members| members.len() > 1) {
-        let samples = members.into_iter().map(|(_, times)| {
+    for members in tracks.iter_mut().into_group_map_by(process).into_values().filter(|members| members.len() > 1) {
+        let samples = members.into_iter().map(|track| {
             let mut previous = None;
-            times.iter_mut().map(move |time| (previous.replace(*time), time))
+            Arc::make_mut(&mut track.times).iter_mut().map(move |time| (previous.replace(*time), time))
         });
         let mut samples = samples.flatten().collect_vec();
         samples.sort_by_key(|(_, time)| **time);

@@ -5,7 +5,6 @@
 //! sample, the first too, shows in the step that holds it. A series with a single sample covers that
 //! sample's second, so that the series of one scrape still add up.
 
-use super::alignment::align;
 use super::ending::{Ending, Successors};
 use crate::query::Aggregation;
 use crate::query::lines::Points;
@@ -61,15 +60,10 @@ fn changes(plan: &Plan, over: OverTime, gauges: &[(Ending, Track)], successors: 
     let (range, shift) = (plan.range, i64::from(over != OverTime::Avg));
     let mut changes = Vec::with_capacity(gauges.iter().map(|(_, track)| track.times.len() + 1).sum());
     let mut ends = Vec::new();
-    let tracks = || gauges.iter().map(|(_, track)| track);
-    let before_end = |track: &Track| track.times[..track.times.partition_point(|time| *time < range.to())].to_vec();
-    let mut times: Vec<_> = tracks().map(before_end).collect();
-    if plan.seeks_extreme_moment() {
-        align(tracks(), &mut times);
-    }
-    for (series, (ending, track), times) in itertools::izip!(0.., gauges, &times) {
+    for (series, (ending, track)) in (0..).zip(gauges) {
+        let times = &track.times[..track.times.partition_point(|time| *time < range.to())];
         let mut begin = |time, level: &f64| changes.push(Change { time, series, level: Some(*level) });
-        match (times.as_slice(), track.values.as_slice()) {
+        match (times, track.values.as_slice()) {
             ([only], [level, ..]) if *only >= range.from() => {
                 let second = only - only.rem_euclid(1000);
                 begin(second, level);

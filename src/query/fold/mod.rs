@@ -29,7 +29,7 @@ enum Part {
     /// A counter's last interval, and its delta per millisecond.
     Ending(Ending, Option<f64>),
     /// Gauges are combined moment by moment, so they stay whole.
-    Gauge(Ending, Track),
+    Gauge(Track),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -50,6 +50,8 @@ struct Sums {
 struct Group {
     columns: Vec<(Column, Sums)>,
     endings: Vec<(Ending, Option<f64>)>,
+    tracks: Vec<Track>,
+    /// Those of `tracks` that have a sample before the range's end, once all are in.
     gauges: Vec<(Ending, Track)>,
 }
 
@@ -73,6 +75,7 @@ pub async fn fold(plan: &Plan, producers: Vec<Producer>, limits: &Limits) -> Res
             return Err(Error::out_of_memory(limits.memory_bytes));
         }
     }
+    folded.end_gauges(plan);
     Ok((folded, tallies))
 }
 
@@ -113,9 +116,7 @@ fn fold_producer(plan: &Plan, mut tracks: Vec<Track>) -> (Vec<String>, Vec<Part>
                 .filter_map(|track| Some(Part::Sums(Column::Bucket(track.series.le?), deltas(track))))
                 .collect()
         }
-        (Operation::Gauge(..), _) => {
-            tracks.into_iter().filter_map(|track| Some(Part::Gauge(Ending::of(&track, plan.range)?.0, track))).collect()
-        }
+        (Operation::Gauge(..), _) => tracks.into_iter().map(Part::Gauge).collect(),
         _ => Vec::new(),
     };
     (labels, parts, tallies)
@@ -156,11 +157,19 @@ impl Folded {
                     self.successors.note(&ending);
                     group.endings.push((ending, per_ms));
                 }
-                Part::Gauge(ending, track) => {
-                    self.successors.note(&ending);
-                    group.gauges.push((ending, track));
-                }
+                Part::Gauge(track) => group.tracks.push(track),
             }
+        }
+    }
+
+    fn end_gauges(&mut self, plan: &Plan) {
+        for group in self.groups.values_mut() {
+            if plan.aligns_scrapes() {
+                alignment::align(&mut group.tracks);
+            }
+            let with_ending = |track| Some((Ending::of(&track, plan.range)?.0, track));
+            group.gauges = group.tracks.drain(..).filter_map(with_ending).collect();
+            group.gauges.iter().for_each(|(ending, _)| self.successors.note(ending));
         }
     }
 

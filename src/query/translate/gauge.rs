@@ -1,9 +1,8 @@
 //! The gauge functions as SQL: series are combined at each moment, and the moments over each step.
 
-use super::{SERIES, Writer};
+use super::Writer;
 use crate::query::Aggregation;
 use crate::query::plan::OverTime;
-use crate::time::SCRAPE_SPREAD_MS;
 
 /// Moments meet the spans around them through a hash join on slices of this width.
 const SLICE_MS: i64 = 60_000;
@@ -49,18 +48,16 @@ pub fn write(sql: &mut Writer<'_>, over: OverTime, across: Aggregation) {
 /// The time that each sample stands for. `fold/gauge.rs` gives the reasons.
 fn spans(sql: &mut Writer<'_>, over: OverTime) {
     sql.samples_with_endings("value", None);
-    let (time, previous) =
-        if sql.plan.seeks_extreme_moment() { align(sql) } else { ("timestamp_ms", "previous_timestamp_ms") };
-    let (by, second) = (sql.by(), format!("{time} - {time} % 1000"));
+    let (by, second) = (sql.by(), "timestamp_ms - timestamp_ms % 1000");
     let (shift, keeps_first) = if over == OverTime::Avg { ("", "is_last AND ") } else { (" + 1", "") };
     let select = format!(
         "SELECT *,
-    CASE WHEN {previous} IS NOT NULL THEN {previous}{shift}
-      WHEN is_last THEN {second} ELSE {time} END AS start_ms,
-    CASE WHEN {previous} IS NULL AND is_last THEN {second} + 1000
-      ELSE {time}{shift} END AS own_end_ms
+    CASE WHEN previous_timestamp_ms IS NOT NULL THEN previous_timestamp_ms{shift}
+      WHEN is_last THEN {second} ELSE timestamp_ms END AS start_ms,
+    CASE WHEN previous_timestamp_ms IS NULL AND is_last THEN {second} + 1000
+      ELSE timestamp_ms{shift} END AS own_end_ms
   FROM {}
-  WHERE {previous} IS NOT NULL OR ({keeps_first}{time} >= {})",
+  WHERE previous_timestamp_ms IS NOT NULL OR ({keeps_first}timestamp_ms >= {})",
         sql.last, sql.from
     );
     sql.stage(
@@ -80,39 +77,6 @@ fn spans(sql: &mut Writer<'_>, over: OverTime) {
         sql.last
     );
     sql.stage("spans", "A live series keeps its last level to the end.", select);
-}
-
-/// Adds each sample's time and its predecessor's as `fold/alignment.rs` has them, and returns their columns.
-fn align(sql: &mut Writer<'_>) -> (&'static str, &'static str) {
-    let process = ["origin_cluster", "service", "resource_attributes_json"];
-    let select = format!(
-        "SELECT *, timestamp_ms - LAG(timestamp_ms)\n    {} AS pause_ms\n  FROM {}",
-        sql.over(false, &process, "timestamp_ms, previous_timestamp_ms DESC NULLS LAST"),
-        sql.last
-    );
-    sql.stage("pauses", "", select);
-    let select = format!(
-        "SELECT *, MAX(CASE WHEN pause_ms IS NULL OR pause_ms > {SCRAPE_SPREAD_MS}
-      OR pause_ms * 10 >= (timestamp_ms - previous_timestamp_ms) * 9 THEN timestamp_ms END)
-    {} AS began_ms
-  FROM {}",
-        sql.over(false, &process, "timestamp_ms"),
-        sql.last
-    );
-    sql.stage("scrapes", "A process's scrape begins after a pause.", select);
-    let select = format!(
-        "SELECT *, CASE WHEN timestamp_ms - began_ms <= {SCRAPE_SPREAD_MS} AND COALESCE(previous_timestamp_ms < began_ms, TRUE)
-    THEN began_ms ELSE timestamp_ms END AS scrape_ms
-  FROM {}",
-        sql.last
-    );
-    sql.stage("aligned", "Its rows all take that time, so that no moment mixes two scrapes.", select);
-    let select = format!(
-        "SELECT *, LAG(scrape_ms)\n    OVER (PARTITION BY {SERIES} ORDER BY timestamp_ms) AS previous_scrape_ms\n  FROM {}",
-        sql.last
-    );
-    sql.stage("paired", "", select);
-    ("scrape_ms", "previous_scrape_ms")
 }
 
 fn edges(sql: &Writer<'_>) -> String {

@@ -1,5 +1,6 @@
 //! Writes a plan as SQL over `telemetry_deltas`, formatted for reading.
 
+mod alignment;
 mod counter;
 mod gauge;
 mod histogram;
@@ -110,9 +111,10 @@ impl<'a> Writer<'a> {
         format!("{}, {}, {}", self.from, self.to, self.plan.lookback_ms)
     }
 
-    /// The view's arguments for the lookback's samples too, which may reach into the range.
+    /// The view's arguments for the lookback's samples too, and for the rest of a last scrape that is to be aligned.
     fn with_lookback(&self) -> String {
-        format!("{} - {}, {}, 0", self.from, self.plan.lookback_ms, self.to)
+        let rest = if self.plan.aligns_scrapes() { format!(" + {SCRAPE_SPREAD_MS}") } else { String::new() };
+        format!("{} - {}, {}{rest}, 0", self.from, self.plan.lookback_ms, self.to)
     }
 
     /// The column `step_ms` for `time`, or nothing if the plan is instant.
@@ -184,6 +186,9 @@ impl<'a> Writer<'a> {
             &[&columns, SERIES, "sample_type, COALESCE(job_id, '') AS job", &slot, &attempt],
             condition,
         );
+        if self.plan.aligns_scrapes() {
+            alignment::write(self);
+        }
         let slot = "OVER (PARTITION BY origin_cluster, service, job, task, engine, ray_replica, model)";
         let select = format!(
             "SELECT *,

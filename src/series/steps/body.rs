@@ -43,7 +43,13 @@ impl<'de> Visitor<'de> for Numbers {
                 continue;
             };
             let number = members.next_value::<Value>()?.as_f64();
-            *slot = if matches!(key, Key::ElapsedMs) { number } else { number.and_then(whole) }.unwrap_or(f64::NAN);
+            // Adding 0 turns -0 into 0, which SQL groups with it.
+            *slot = if matches!(key, Key::ElapsedMs) {
+                number.map(|elapsed| elapsed + 0.0)
+            } else {
+                number.and_then(whole)
+            }
+            .unwrap_or(f64::NAN);
         }
         Ok(numbers)
     }

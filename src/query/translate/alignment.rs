@@ -1,0 +1,39 @@
+//! Gives the gauges of one scrape the same time, in SQL. `fold/alignment.rs` gives the reasons.
+
+use super::{SERIES, Writer};
+use crate::time::SCRAPE_SPREAD_MS;
+
+/// Replaces the samples' times, and leaves out the scrapes that begin after the range.
+pub fn write(sql: &mut Writer<'_>) {
+    let process = ["origin_cluster", "service", "resource_attributes_json"];
+    let select = format!(
+        "SELECT *, timestamp_ms - LAG(timestamp_ms)\n    {} AS pause_ms\n  FROM {}",
+        sql.over(false, &process, "timestamp_ms, previous_timestamp_ms DESC NULLS LAST"),
+        sql.last
+    );
+    sql.stage("pauses", "", select);
+    let select = format!(
+        "SELECT *, MAX(CASE WHEN pause_ms IS NULL OR pause_ms > {SCRAPE_SPREAD_MS}
+      OR pause_ms * 10 >= (timestamp_ms - previous_timestamp_ms) * 9 THEN timestamp_ms END)
+    {} AS began_ms
+  FROM {}",
+        sql.over(false, &process, "timestamp_ms"),
+        sql.last
+    );
+    sql.stage("scrapes", "A process's scrape begins after a pause.", select);
+    let select = format!(
+        "SELECT *, CASE WHEN timestamp_ms - began_ms <= {SCRAPE_SPREAD_MS} AND COALESCE(previous_timestamp_ms < began_ms, TRUE)
+    THEN began_ms ELSE timestamp_ms END AS scrape_ms
+  FROM {}",
+        sql.last
+    );
+    sql.stage("aligned", "Its rows all take that time, so that no moment mixes two scrapes.", select);
+    let select = format!(
+        "SELECT * EXCLUDE (timestamp_ms, previous_timestamp_ms), scrape_ms AS timestamp_ms,
+    LAG(scrape_ms) OVER (PARTITION BY {SERIES} ORDER BY scrape_ms) AS previous_timestamp_ms
+  FROM {}
+  WHERE scrape_ms < {}",
+        sql.last, sql.to
+    );
+    sql.stage("retimed", "", select);
+}
