@@ -1,5 +1,6 @@
 """Every provisioned query gives the same answer through Finelog's real server as from the files."""
 
+import itertools
 import json
 import math
 from dataclasses import replace
@@ -74,3 +75,9 @@ def test_the_alert_rules(viewers):
 def test_a_diagnosis_and_the_steps(viewers):
     steps = "SELECT job_id, COUNT(*) AS steps, SUM(decode_tokens) AS tokens FROM scheduler_steps GROUP BY 1"
     compare(viewers, [("diagnosis", {"queryType": "diagnose"}), ("steps", {"queryType": "sql", "rawSql": steps})])
+
+
+def test_every_way_to_read_a_gauge(viewers):
+    ways = itertools.product(["avg", "min", "max", "last"], ["sum", "avg", "min", "max"], [False, True])
+    queries = [dict(zip(["function", "aggregation", "instant"], way, strict=True)) for way in ways]
+    compare(viewers, [(str(query), {"metric": "num_requests_running", **query}) for query in queries])

@@ -100,9 +100,7 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
             />
           )}
         </Labelled>
-        {hasLegend && (
-          <LegendField legend={selection.legend} onChange={(legend) => set({ legend })} />
-        )}
+        {hasLegend && <LegendField legend={selection.legend} onChange={(legend) => set({ legend })} />}
         <Labelled label="Type" tooltip="Instant gives one value for the whole time range, as a stat or an alert needs.">
           <RadioButtonGroup
             options={[

@@ -21,9 +21,10 @@ pub fn write(sql: &mut Writer<'_>) {
         sql.last
     );
     sql.stage("scrapes", "A process's scrape begins after a pause.", select);
+    // With an ELSE in place of LEAST, DataFusion 53.1 disagrees with itself on whether the time can be NULL.
     let select = format!(
-        "SELECT *, CASE WHEN timestamp_ms - began_ms <= {SCRAPE_SPREAD_MS} AND COALESCE(previous_timestamp_ms < began_ms, TRUE)
-    THEN began_ms ELSE timestamp_ms END AS scrape_ms
+        "SELECT *, LEAST(timestamp_ms, CASE WHEN timestamp_ms - began_ms <= {SCRAPE_SPREAD_MS}
+      AND COALESCE(previous_timestamp_ms < began_ms, TRUE) THEN began_ms END) AS scrape_ms
   FROM {}",
         sql.last
     );
