@@ -64,7 +64,7 @@ impl Target {
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
     let Args { target: Target { to, job, replica, .. }, scrape, log, interval } = args;
-    let reporter = Reporter::new(|message| super::tell(message));
+    let reporter = Reporter::new(super::tell);
     Collection { to, access, job, replica, endpoints: scrape, log, interval }.run(reporter, interruption()?).await
 }
 
