@@ -3,6 +3,7 @@
 //! When it runs out, the query that holds the most fails, and not whichever happened to ask next.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::{Result, resources_err};
@@ -10,10 +11,20 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool
 
 use super::slots::Slot;
 
+/// An aggregate's table grows by doubling, holds both sizes meanwhile, and asks for the memory only afterwards.
+const PEAK_PER_AGGREGATED_BYTE: usize = 3;
+
 #[derive(Debug)]
 pub struct Share {
-    pub pool: Arc<dyn MemoryPool>,
-    pub slot: Arc<Slot>,
+    pool: Arc<dyn MemoryPool>,
+    slot: Arc<Slot>,
+    /// What the query's aggregates hold.
+    aggregated_bytes: AtomicUsize,
+}
+
+/// The part of `bytes` that is an aggregate's: all or none.
+fn aggregated(reservation: &MemoryReservation, bytes: usize) -> usize {
+    if reservation.consumer().name().contains("Aggregate") { bytes } else { 0 }
 }
 
 /// An error once the query has had to give its memory up.
@@ -34,6 +45,21 @@ fn fits(additional: usize, resident: usize, limit: usize) -> bool {
 }
 
 impl Share {
+    pub fn new(pool: Arc<dyn MemoryPool>, slot: Arc<Slot>) -> Self {
+        Self { pool, slot, aggregated_bytes: AtomicUsize::new(0) }
+    }
+
+    fn record(&self, reservation: &MemoryReservation, additional: usize) {
+        self.slot.held_bytes.fetch_add(additional, Relaxed);
+        self.aggregated_bytes.fetch_add(aggregated(reservation, additional), Relaxed);
+    }
+
+    /// Whether the query's aggregates, with `additional` bytes, could double within the limit.
+    fn could_double(&self, additional: usize) -> bool {
+        let MemoryLimit::Finite(limit) = self.pool.memory_limit() else { return true };
+        self.aggregated_bytes.load(Relaxed).saturating_add(additional) <= limit / PEAK_PER_AGGREGATED_BYTE
+    }
+
     /// Whether the whole process uses less than the pool, though full, believes it has given out.
     ///
     /// DataFusion charges each slice of a batch for the whole batch, which can be a hundred times the truth.
@@ -73,16 +99,20 @@ impl MemoryPool for Share {
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
         self.pool.grow(reservation, additional);
-        self.slot.held_bytes.fetch_add(additional, Relaxed);
+        self.record(reservation, additional);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
         self.pool.shrink(reservation, shrink);
         self.slot.held_bytes.fetch_sub(shrink, Relaxed);
+        self.aggregated_bytes.fetch_sub(aggregated(reservation, shrink), Relaxed);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         check_not_evicted(&self.slot)?;
+        if !self.could_double(aggregated(reservation, additional)) {
+            return resources_err!("the aggregates have no room to grow");
+        }
         match self.pool.try_grow(reservation, additional) {
             Ok(()) => {}
             Err(_) if self.is_overcounted(additional) || self.make_room(additional) => {
@@ -90,7 +120,7 @@ impl MemoryPool for Share {
             }
             Err(error) => return Err(error),
         }
-        self.slot.held_bytes.fetch_add(additional, Relaxed);
+        self.record(reservation, additional);
         Ok(())
     }
 
@@ -118,13 +148,28 @@ mod tests {
         assert!(!fits(1, 100, 100));
     }
 
+    async fn query(slots: &Arc<Slots>, pool: &Arc<GreedyMemoryPool>) -> Arc<dyn MemoryPool> {
+        let slot = slots.take().await.unwrap().holding(async { Slot::enter_sql().unwrap() }).await;
+        Arc::new(Share::new(Arc::clone(pool) as _, slot))
+    }
+
+    #[tokio::test]
+    async fn aggregates_stop_while_they_could_still_double() {
+        let share = query(&Slots::new(1), &Arc::new(GreedyMemoryPool::new(90))).await;
+        let [first, second, sort] = ["AggregateStream[0]", "AggregateStream[1]", "ExternalSorter[0]"]
+            .map(|name| MemoryConsumer::new(name).register(&share));
+        first.try_grow(20).unwrap();
+        second.try_grow(10).unwrap();
+        assert!(second.try_grow(1).is_err());
+        sort.try_grow(50).unwrap();
+        first.free();
+        second.try_grow(20).unwrap();
+    }
+
     #[tokio::test]
     async fn the_query_that_holds_the_most_gives_way() {
-        let (slots, pool) = (Slots::new(2), Arc::new(GreedyMemoryPool::new(100)) as Arc<dyn MemoryPool>);
-        let start = async || {
-            let slot = slots.take().await.unwrap().holding(async { Slot::enter_sql().unwrap() }).await;
-            MemoryConsumer::new("query").register(&(Arc::new(Share { pool: Arc::clone(&pool), slot }) as _))
-        };
+        let (slots, pool) = (Slots::new(2), Arc::new(GreedyMemoryPool::new(100)));
+        let start = async || MemoryConsumer::new("query").register(&query(&slots, &pool).await);
         let (large, small) = (start().await, start().await);
         large.try_grow(95).unwrap();
         assert!(large.try_grow(10).is_err());

@@ -40,7 +40,7 @@ const PROLIFIC: [&str; 3] = ["UnnestExec", "SortExec", "AggregateExec"];
 pub fn execute(plan: Arc<dyn ExecutionPlan>, context: TaskContext) -> Result<SendableRecordBatchStream> {
     let Some(slot) = Slot::enter_sql() else { return execute_stream(plan, Arc::new(context)) };
     let runtime = context.runtime_env();
-    let memory_pool = Arc::new(Share { pool: Arc::clone(&runtime.memory_pool), slot: Arc::clone(&slot) });
+    let memory_pool = Arc::new(Share::new(Arc::clone(&runtime.memory_pool), Arc::clone(&slot)));
     let mut context = context.with_runtime(Arc::new(RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&runtime) }));
     // A constant is copied for each row of a batch, outside the memory pool.
     let mut most_rows = (MAX_GENERATED_BYTES / constant_bytes(&plan)?.max(1)).max(1);
