@@ -21,8 +21,10 @@ const SHORTEST_INTERVAL_MS: i64 = 10;
 #[command(
     group(ArgGroup::new("sources").required(true).multiple(true).args(["scrape", "log"])),
     after_help = "Examples:
-  gpx_finelog collect --to ./telemetry --job my-serve --scrape http://localhost:8000/metrics --log serve.log
-  gpx_finelog collect --to http://finelog:10001 --job my-app --scrape 10.0.0.1:8080 --scrape 10.0.0.2:8080"
+  gpx_finelog collect --to ./telemetry --job my-serve \\
+    --scrape http://localhost:8000/metrics --log serve.log
+  gpx_finelog collect --to http://finelog:10001 --job my-app \\
+    --scrape 10.0.0.1:8080 --scrape 10.0.0.2:8080"
 )]
 pub struct Args {
     #[command(flatten)]

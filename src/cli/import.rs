@@ -20,7 +20,8 @@ const PROGRESS_LINE_PERIOD: Duration = Duration::from_secs(3);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   gpx_finelog import --to ./telemetry --job my-serve serve.log.gz
-  gpx_finelog import --to ./telemetry --job my-serve before.txt@2026-07-28T16:00:00Z after.txt@2026-07-28T16:05:00Z")]
+  gpx_finelog import --to ./telemetry --job my-serve \\
+    before.txt@2026-07-28T16:00:00Z after.txt@2026-07-28T16:05:00Z")]
 pub struct Args {
     #[command(flatten)]
     target: Target,

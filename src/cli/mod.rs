@@ -26,7 +26,8 @@ use crate::error::Result;
     version,
     after_help = "Examples:
   gpx_finelog demo /tmp/demo
-  gpx_finelog query --source /tmp/demo --query '{\"metric\": \"generation_tokens_total\"}'
+  gpx_finelog query --source /tmp/demo \\
+    --query '{\"metric\": \"generation_tokens_total\"}'
   gpx_finelog diagnose --source /tmp/demo --job /demo/chat"
 )]
 pub struct Cli {
@@ -44,7 +45,7 @@ enum Command {
     Worker(worker::Args),
     /// Print a completion script for a shell
     #[command(
-        after_help = "Example:\n  gpx_finelog completions bash > ~/.local/share/bash-completion/completions/gpx_finelog"
+        after_help = "Example:\n  gpx_finelog completions bash \\\n    > ~/.local/share/bash-completion/completions/gpx_finelog"
     )]
     Completions {
         shell: clap_complete::Shell,

@@ -10,9 +10,10 @@ use crate::time::{Step, parse_duration};
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   gpx_finelog query --source /data/finelog --from now-6h \
-    --query '{"metric": "time_to_first_token_seconds", "function": "quantile", "instant": true}'
+    --query '{"metric": "time_to_first_token_seconds", "instant": true}'
   gpx_finelog query --source /data/finelog \
-    "SELECT job_id, SUM(delta) FROM telemetry_deltas WHERE name = 'generation_tokens_total' GROUP BY 1""#)]
+    "SELECT job_id, SUM(delta) FROM telemetry_deltas
+     WHERE name = 'generation_tokens_total' GROUP BY 1""#)]
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,

@@ -17,7 +17,8 @@ use crate::sql::{Server, ServerSettings};
   export FINELOG_WORKER_TOKEN=$(openssl rand -hex 32)
   gpx_finelog worker --listen 127.0.0.1:7701 --allowed-roots /data/finelog &
   gpx_finelog worker --listen 127.0.0.1:7702 --allowed-roots /data/finelog &
-  gpx_finelog query --source /data/finelog --workers 127.0.0.1:7701,127.0.0.1:7702 \
+  gpx_finelog query --source /data/finelog \
+    --workers 127.0.0.1:7701,127.0.0.1:7702 \
     "SELECT name, COUNT(*) FROM telemetry_v1 GROUP BY 1""#)]
 pub struct Args {
     /// The host and port to serve on. Port 0 takes a free one
