@@ -29,6 +29,7 @@ pub use cache::SeriesCache;
 pub use identity::{MAX_MAGNITUDE, PRODUCER_PATTERN, SampleType, Series, StoredSeries, varies_within_producer};
 pub use producer::{Producer, for_each_producer, gather};
 pub use run::{Delivery, Run, RunBuilder};
+pub use scrape::begins_burst;
 pub use selection::Selection;
 pub use steps::{COUNTS, STEP_ROW};
 pub use track::{Sample, State, Track};

@@ -149,6 +149,12 @@ fn irregular_tracks(components: Vec<Component>) -> Vec<Track> {
     components.into_iter().zip(judged).map(track).collect()
 }
 
+/// Whether the rows at `time` begin a burst. `latest` is the last row before them, and `priors` their own series' last.
+pub fn begins_burst(time: i64, latest: i64, mut priors: impl Iterator<Item = i64>) -> bool {
+    let pause = time - latest;
+    pause > SCRAPE_SPREAD_MS || priors.any(|prior| pause * 10 >= (time - prior) * 9)
+}
+
 /// Splits rows that are in time order. Rows with one timestamp always stay together.
 fn split_into_scrapes(rows: &[Row], components: usize) -> Vec<&[Row]> {
     let mut scrapes = Vec::new();
@@ -157,11 +163,8 @@ fn split_into_scrapes(rows: &[Row], components: usize) -> Vec<&[Row]> {
     let mut previous_time = None;
     for moment in rows.chunk_by(|a, b| a.time == b.time) {
         let time = moment.first().map_or(0, |row| row.time);
-        let new_burst = previous_time.replace(time).is_some_and(|previous| {
-            let pause = time - previous;
-            let fills_period = |row: &Row| row.prior.is_some_and(|(prior, _)| pause * 10 >= (time - prior) * 9);
-            pause > SCRAPE_SPREAD_MS || moment.iter().any(fills_period)
-        });
+        let priors = moment.iter().filter_map(|row| Some(row.prior?.0));
+        let new_burst = previous_time.replace(time).is_some_and(|latest| begins_burst(time, latest, priors));
         if new_burst {
             seen_in_burst.fill(0);
             scrapes_in_burst = 0;

@@ -39,11 +39,7 @@ impl Column {
             Text::Keyed { keys, .. } => last.min(keys[row] as usize),
         };
         if self.entry_ids[entry] == UNSEEN {
-            self.entry_ids[entry] = self.id(match text {
-                Text::Constant(text) => text,
-                Text::Keyed { entries, .. } if entry < last => entries.value(entry),
-                Text::Keyed { .. } => "",
-            });
+            self.entry_ids[entry] = self.id(text.at(row));
         }
         self.entry_ids[entry]
     }

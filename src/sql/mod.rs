@@ -23,6 +23,7 @@ mod workers;
 
 pub use expand::{Expansion, Views};
 pub use macros::{MACROS, Macros};
+pub use plain::begins_burst;
 pub use rows::Rows;
 pub use session::Engine;
 pub use slots::Slots;

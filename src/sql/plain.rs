@@ -170,8 +170,14 @@ fn single_samples() -> String {
         .into()
 }
 
+/// The condition that a row, `pause_ms` after the one before it, begins a burst. `prior` is its series' last time.
+pub fn begins_burst(prior: &str) -> String {
+    format!("pause_ms > {SCRAPE_SPREAD_MS} OR pause_ms * 10 >= (timestamp_ms - {prior}) * 9")
+}
+
 /// Gives a histogram's rows the time of their scrape, and tells whether that scrape is whole.
 fn scrapes() -> String {
+    let new_burst = begins_burst("prior_ms");
     format!(
         "deltas_paced AS (
   SELECT *, LAG(timestamp_ms) OVER (PARTITION BY producer, name, le ORDER BY timestamp_ms) AS prior_ms,
@@ -182,7 +188,7 @@ deltas_paused AS (
       PARTITION BY producer ORDER BY timestamp_ms, prior_ms DESC NULLS LAST) AS pause_ms
   FROM deltas_paced),
 deltas_bursts AS (
-  SELECT *, SUM(CASE WHEN pause_ms > {SCRAPE_SPREAD_MS} OR pause_ms * 10 >= (timestamp_ms - prior_ms) * 9 THEN 1 ELSE 0 END)
+  SELECT *, SUM(CASE WHEN {new_burst} THEN 1 ELSE 0 END)
       OVER (PARTITION BY producer ORDER BY timestamp_ms) AS burst
   FROM deltas_paused),
 deltas_counted AS (

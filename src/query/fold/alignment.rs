@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::series::Track;
+use crate::series::{Track, begins_burst};
 use crate::time::SCRAPE_SPREAD_MS;
 
 /// Each track's times stay in order, and apart.
@@ -35,12 +35,8 @@ fn align_process(samples: &mut [(Option<i64>, &mut i64)]) {
     let (mut began, mut latest) = (i64::MIN, None);
     for moment in samples.chunk_by_mut(|a, b| a.1 == b.1) {
         let Some(time) = moment.first().map(|(_, time)| **time) else { continue };
-        let begins = latest.replace(time).is_none_or(|latest| {
-            let pause = time - latest;
-            let fills_period = |previous: i64| pause * 10 >= (time - previous) * 9;
-            pause > SCRAPE_SPREAD_MS || moment.iter().any(|(previous, _)| previous.is_some_and(fills_period))
-        });
-        if begins {
+        let priors = moment.iter().filter_map(|(previous, _)| *previous);
+        if latest.replace(time).is_none_or(|latest| begins_burst(time, latest, priors)) {
             began = time;
         }
         for (previous, own) in moment {

@@ -1,6 +1,7 @@
 //! Gives the gauges of one scrape the same time, in SQL. `fold/alignment.rs` gives the reasons.
 
 use super::{SERIES, Writer};
+use crate::sql::begins_burst;
 use crate::time::SCRAPE_SPREAD_MS;
 
 /// Replaces the samples' times, and leaves out the scrapes that begin after the range.
@@ -13,10 +14,11 @@ pub fn write(sql: &mut Writer<'_>) {
     );
     sql.stage("pauses", "", select);
     let select = format!(
-        "SELECT *, MAX(CASE WHEN pause_ms IS NULL OR pause_ms > {SCRAPE_SPREAD_MS}
-      OR pause_ms * 10 >= (timestamp_ms - previous_timestamp_ms) * 9 THEN timestamp_ms END)
+        "SELECT *, MAX(CASE WHEN pause_ms IS NULL
+      OR {} THEN timestamp_ms END)
     {} AS began_ms
   FROM {}",
+        begins_burst("previous_timestamp_ms"),
         sql.over(false, &process, "timestamp_ms"),
         sql.last
     );
