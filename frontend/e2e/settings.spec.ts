@@ -31,6 +31,22 @@ test('testing a source says what is wrong, then what was found', async ({ page, 
   });
 });
 
+test('provisioned settings are shown: workers as one text, limits as text, and nulls', async ({
+  page,
+  preview,
+  request,
+}) => {
+  const workers = 'http://127.0.0.1:7071, http://127.0.0.1:7072';
+  const tlsCaCert = '-----BEGIN CERTIFICATE-----';
+  const jsonData = { source: preview.store, workers, tlsCaCert, maxRows: '5000', maxSeries: null, table: null };
+  await request.put(SETTINGS, { data: { jsonData } });
+  await page.goto('/settings');
+  await expect(page.getByLabel('Worker addresses')).toHaveValue('http://127.0.0.1:7071\nhttp://127.0.0.1:7072');
+  await expect(page.getByLabel('CA certificate')).toHaveValue(tlsCaCert);
+  await expect(page.locator('#finelog-maxRows')).toHaveValue('5000');
+  await expect(page.locator('#finelog-maxSeries')).toHaveValue('');
+});
+
 test('credentials follow the kind of source, and are stored as secrets', async ({ page, preview, request }) => {
   await page.goto('/settings');
   await page.getByRole('textbox', { name: /^Source/ }).fill('s3://bucket');

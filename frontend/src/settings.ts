@@ -1,34 +1,29 @@
 // The data source's settings, as Grafana stores them.
 import type { DataSourceJsonData } from '@grafana/data';
+import type { SavedLimits, SavedSecrets, SavedSettings } from './saved.generated';
 
-export interface Limits {
-  timeoutSeconds?: number;
-  memoryMiB?: number;
-  cacheMiB?: number;
-  maxConcurrentQueries?: number;
-  maxRows?: number;
-  maxAnswerMiB?: number;
-  maxSeries?: number;
+export { DEFAULT_LIMITS } from './saved.generated';
+
+export type Limit = keyof SavedLimits;
+export type Secrets = SavedSecrets;
+
+/** Any field can also be null or blank, which means the same as leaving it out. */
+export type Settings = DataSourceJsonData & SavedSettings & SavedLimits;
+
+export type TextSetting = Exclude<keyof SavedSettings, 'workers'>;
+
+/** Provisioning from an environment variable gives one text with commas in place of a list. */
+export function workerAddresses({ workers }: Settings): string[] {
+  return [workers ?? []]
+    .flat()
+    .flatMap((text) => text.split(','))
+    .map((address) => address.trim())
+    .filter((address) => address !== '');
 }
 
-export interface Settings extends DataSourceJsonData, Limits {
-  source?: string;
-  table?: string;
-  lookback?: string;
-  workers?: string[];
-  endpoint?: string;
-  region?: string;
-  tlsCaCert?: string;
-}
-
-export interface Secrets {
-  accessKeyId?: string;
-  secretAccessKey?: string;
-  sessionToken?: string;
-  serviceAccountKey?: string;
-  token?: string;
-  proxyToken?: string;
-  workerToken?: string;
+/** A limit as its field shows it, which is empty for the default. Provisioning can save the number as text. */
+export function limitText(settings: Settings, limit: Limit): string {
+  return String(settings[limit] ?? '').trim();
 }
 
 export type SourceKind = 'directory' | 's3' | 'gcs' | 'server';

@@ -3,56 +3,63 @@ import { css } from '@emotion/css';
 import type { DataSourcePluginOptionsEditorProps, GrafanaTheme2 } from '@grafana/data';
 import { CollapsableSection, Field, Input, SecretInput, SecretTextArea, Text, TextArea, useStyles2 } from '@grafana/ui';
 import React, { type FormEvent, useState } from 'react';
-import { type Limits, type Secrets, type Settings, type SourceKind, sourceKind } from '../settings';
+import {
+  DEFAULT_LIMITS,
+  type Limit,
+  limitText,
+  type Secrets,
+  type Settings,
+  type SourceKind,
+  sourceKind,
+  type TextSetting,
+  workerAddresses,
+} from '../settings';
+import { entriesOf } from './entriesOf';
 
 type Props = DataSourcePluginOptionsEditorProps<Settings, Secrets>;
 
 const WIDTH = 64;
 
-interface Secret {
-  name: keyof Secrets;
+interface Caption {
   label: string;
   description?: string;
-  kind: SourceKind;
 }
 
-const SECRETS: Secret[] = [
-  { kind: 's3', name: 'accessKeyId', label: 'Access key ID' },
-  { kind: 's3', name: 'secretAccessKey', label: 'Secret access key' },
-  { kind: 's3', name: 'sessionToken', label: 'Session token', description: 'Only for temporary credentials.' },
-  { kind: 'gcs', name: 'serviceAccountKey', label: 'Service account key', description: 'The JSON key file.' },
-  {
-    kind: 'server',
-    name: 'token',
-    label: 'Bearer token',
-    description: 'Not needed if the server admits this network.',
-  },
-  { kind: 'server', name: 'proxyToken', label: 'Proxy token', description: 'For a server behind Google IAP.' },
-];
+const SOURCE_SECRETS: Record<Exclude<keyof Secrets, 'workerToken'>, Caption & { kind: SourceKind }> = {
+  accessKeyId: { kind: 's3', label: 'Access key ID' },
+  secretAccessKey: { kind: 's3', label: 'Secret access key' },
+  sessionToken: { kind: 's3', label: 'Session token', description: 'Only for temporary credentials.' },
+  serviceAccountKey: { kind: 'gcs', label: 'Service account key', description: 'The JSON key file.' },
+  token: { kind: 'server', label: 'Bearer token', description: 'Not needed if the server admits this network.' },
+  proxyToken: { kind: 'server', label: 'Proxy token', description: 'For a server behind Google IAP.' },
+};
 
-const LIMITS: Array<{ name: keyof Limits; label: string; description: string; fallback: number }> = [
-  { name: 'timeoutSeconds', label: 'Timeout', description: 'Seconds for one query.', fallback: 60 },
-  { name: 'maxConcurrentQueries', label: 'Concurrent queries', description: 'Further ones wait.', fallback: 16 },
-  { name: 'memoryMiB', label: 'Query memory', description: 'MiB for running queries.', fallback: 1024 },
-  { name: 'cacheMiB', label: 'Cache', description: 'MiB for decoded series.', fallback: 512 },
-  { name: 'maxRows', label: 'Rows', description: 'In one answer.', fallback: 1_000_000 },
-  { name: 'maxSeries', label: 'Series', description: 'In one answer.', fallback: 2000 },
-  { name: 'maxAnswerMiB', label: 'Answer size', description: 'MiB in one answer.', fallback: 64 },
-];
+const LIMITS: Record<Limit, Caption> = {
+  timeoutSeconds: { label: 'Timeout', description: 'Seconds for one query.' },
+  maxConcurrentQueries: { label: 'Concurrent queries', description: 'Further ones wait.' },
+  memoryMiB: { label: 'Query memory', description: 'MiB for running queries.' },
+  cacheMiB: { label: 'Cache', description: 'MiB for decoded series.' },
+  maxRows: { label: 'Rows', description: 'In one answer.' },
+  maxSeries: { label: 'Series', description: 'In one answer.' },
+  maxAnswerMiB: { label: 'Answer size', description: 'MiB in one answer.' },
+};
 
 export function SettingsEditor(props: Props) {
   const styles = useStyles2(getStyles);
   const { jsonData, secureJsonFields } = props.options;
   const kind = sourceKind(jsonData.source);
   const set = (change: Settings) => props.onOptionsChange({ ...props.options, jsonData: { ...jsonData, ...change } });
-  const text = (name: 'source' | 'table' | 'lookback' | 'endpoint' | 'region' | 'tlsCaCert') => ({
+  const text = (name: TextSetting) => ({
     id: `finelog-${name}`,
     value: jsonData[name] ?? '',
     onChange: (event: FormEvent<HTMLInputElement | HTMLTextAreaElement>) =>
       set({ [name]: event.currentTarget.value || undefined }),
   });
   // A stored secret stays in sight after the source changes, or it could never be removed.
-  const secrets = SECRETS.filter((secret) => secret.kind === kind || secureJsonFields[secret.name]);
+  const secrets = entriesOf(SOURCE_SECRETS).filter(([name, secret]) => secret.kind === kind || secureJsonFields[name]);
+  // The backend also trusts the certificate for workers, so it can be set with any kind of source.
+  const showsCertificate = kind === 'server' || Boolean(jsonData.tlsCaCert);
+  const workers = workerAddresses(jsonData);
 
   return (
     <div className={styles.page}>
@@ -73,7 +80,7 @@ export function SettingsEditor(props: Props) {
         </Field>
       </section>
 
-      {secrets.length > 0 && (
+      {(secrets.length > 0 || showsCertificate) && (
         <section>
           <Heading>Access</Heading>
           {kind === 's3' && (
@@ -86,10 +93,10 @@ export function SettingsEditor(props: Props) {
               </Field>
             </>
           )}
-          {secrets.map((secret) => (
-            <SecretField key={secret.name} {...props} {...secret} />
+          {secrets.map(([name, secret]) => (
+            <SecretField key={name} {...props} {...secret} name={name} />
           ))}
-          {kind === 'server' && (
+          {showsCertificate && (
             <Field
               label="CA certificate"
               description="In PEM form, if a private authority signed the server's certificate."
@@ -102,15 +109,15 @@ export function SettingsEditor(props: Props) {
 
       <CollapsableSection
         label={<Heading bare>Limits</Heading>}
-        isOpen={LIMITS.some(({ name }) => jsonData[name] !== undefined)}
+        isOpen={entriesOf(LIMITS).some(([name]) => limitText(jsonData, name) !== '')}
       >
         <div className={styles.limits}>
-          {LIMITS.map(({ name, ...limit }) => (
+          {entriesOf(LIMITS).map(([name, caption]) => (
             <LimitField
               key={name}
-              {...limit}
+              {...caption}
               name={name}
-              value={jsonData[name]}
+              value={limitText(jsonData, name)}
               onChange={(value) => set({ [name]: value })}
             />
           ))}
@@ -119,9 +126,9 @@ export function SettingsEditor(props: Props) {
 
       <CollapsableSection
         label={<Heading bare>Workers</Heading>}
-        isOpen={Boolean(jsonData.workers?.length || secureJsonFields.workerToken)}
+        isOpen={Boolean(workers.length || secureJsonFields.workerToken)}
       >
-        <WorkersField workers={jsonData.workers} onChange={(workers) => set({ workers })} />
+        <WorkersField workers={workers} onChange={(addresses) => set({ workers: addresses })} />
         <SecretField
           {...props}
           name="workerToken"
@@ -144,7 +151,13 @@ function Heading({ children, bare = false }: { children: string; bare?: boolean 
   );
 }
 
-function SecretField({ options, onOptionsChange, name, label, description }: Props & Omit<Secret, 'kind'>) {
+function SecretField({
+  options,
+  onOptionsChange,
+  name,
+  label,
+  description,
+}: Props & Caption & { name: keyof Secrets }) {
   const { secureJsonData, secureJsonFields } = options;
   const store = (secret: string) =>
     onOptionsChange({
@@ -171,7 +184,7 @@ function SecretField({ options, onOptionsChange, name, label, description }: Pro
   );
 }
 
-function LimitField(props: (typeof LIMITS)[number] & { value?: number; onChange: (value?: number) => void }) {
+function LimitField(props: Caption & { name: Limit; value: string; onChange: (value?: number) => void }) {
   const [draft, setDraft] = useState<string>();
   const isValid = (text: string) => /^\d{0,15}$/.test(text);
   const invalid = !isValid(draft ?? '');
@@ -180,8 +193,8 @@ function LimitField(props: (typeof LIMITS)[number] & { value?: number; onChange:
       <Input
         id={`finelog-${props.name}`}
         inputMode="numeric"
-        placeholder={String(props.fallback)}
-        value={draft ?? props.value ?? ''}
+        placeholder={String(DEFAULT_LIMITS[props.name])}
+        value={draft ?? props.value}
         onChange={({ currentTarget: { value } }) => {
           setDraft(isValid(value) ? undefined : value);
           if (isValid(value)) {
@@ -193,7 +206,7 @@ function LimitField(props: (typeof LIMITS)[number] & { value?: number; onChange:
   );
 }
 
-function WorkersField({ workers = [], onChange }: { workers?: string[]; onChange: (workers?: string[]) => void }) {
+function WorkersField({ workers, onChange }: { workers: string[]; onChange: (workers?: string[]) => void }) {
   const [draft, setDraft] = useState<string>();
   return (
     <Field
