@@ -1,5 +1,5 @@
 // The data source's queries as dashboards save them, and the filters that tie them to the dashboards' variables.
-import type { Filter, MetricSelection, Query as SavedQuery, SqlFormat } from '../src/query';
+import type { Filter, MetricSelection, Query as PluginQuery, SqlFormat } from '../src/query';
 
 export const PLUGIN_ID = 'finelog-vllm-datasource';
 export const DATASOURCE = { type: PLUGIN_ID, uid: '${datasource}' };
@@ -9,10 +9,10 @@ export type Metric = MetricSelection & Required<Pick<MetricSelection, 'metric' |
 
 export type Tables = Record<string, Metric>;
 
-type Sql = { rawSql: string; with?: Tables; legend?: string; filters?: Filter[] };
+type Sql = Required<Pick<Query, 'rawSql'>> & Pick<Query, 'legend' | 'filters'> & { with?: Tables };
 
 /** The layout gives each query its `refId`. */
-export type Query = Omit<SavedQuery, 'refId'>;
+export type Query = Omit<PluginQuery, 'refId'>;
 
 export const oneOf = (key: string, ...values: string[]): Filter => ({ key, operator: '=|', values });
 

@@ -13,16 +13,16 @@ import {
 } from '@grafana/data';
 import { DataSourceWithBackend, getTemplateSrv } from '@grafana/runtime';
 import { map, type Observable } from 'rxjs';
-import { RESTARTS_SQL } from './annotationPresets';
 import { AnnotationEditor } from './editors/AnnotationEditor';
 import { toAnnotations } from './findings';
 import { fromAdHocFilter, interpolateQuery } from './interpolation';
-import { isRunnable, type MetricSelection, type Query, typeOf } from './query';
+import { isRunnable, type MetricSelection, type Query, type SavedQuery } from './query';
 import { Resources, type Scope } from './resources';
+import { prepareAnnotation, readQuery } from './savedQuery';
 import type { Settings } from './settings';
 import { Variables } from './variables';
 
-export class DataSource extends DataSourceWithBackend<Query, Settings> {
+export class DataSource extends DataSourceWithBackend<SavedQuery, Settings> {
   // The editors show a failure in place, where Grafana would pop up an alert for each list.
   readonly resources = new Resources((path, body) =>
     body === undefined
@@ -33,28 +33,24 @@ export class DataSource extends DataSourceWithBackend<Query, Settings> {
   constructor(settings: DataSourceInstanceSettings<Settings>) {
     super(settings);
     this.variables = new Variables(this);
-    this.annotations = {
-      QueryEditor: AnnotationEditor,
-      prepareAnnotation: (annotation) =>
-        annotation.target?.queryType
-          ? annotation
-          : { ...annotation, target: { refId: 'Anno', queryType: 'sql', format: 'table', rawSql: RESTARTS_SQL } },
-    };
+    this.annotations = { QueryEditor: AnnotationEditor, prepareAnnotation };
   }
 
-  override query(request: DataQueryRequest<Query>): Observable<DataQueryResponse> {
-    const marksFindings = '__annotation' in request.scopedVars && request.targets[0]?.queryType === 'diagnose';
+  override query(request: DataQueryRequest<SavedQuery>): Observable<DataQueryResponse> {
+    const [query] = request.targets.map(readQuery);
+    const marksFindings = '__annotation' in request.scopedVars && query?.queryType === 'diagnose';
     return super
       .query(request)
       .pipe(map((response) => (marksFindings ? { ...response, data: response.data.map(toAnnotations) } : response)));
   }
 
-  override filterQuery(query: Query): boolean {
-    return isRunnable(query);
+  override filterQuery(saved: SavedQuery): boolean {
+    return isRunnable(readQuery(saved));
   }
 
-  override getQueryDisplayText(query: Query): string {
-    switch (typeOf(query)) {
+  override getQueryDisplayText(saved: SavedQuery): string {
+    const query = readQuery(saved);
+    switch (query.queryType) {
       case 'metric':
         return query.function ? `${query.function}(${query.metric ?? ''})` : (query.metric ?? '');
       case 'sql':
@@ -64,16 +60,20 @@ export class DataSource extends DataSourceWithBackend<Query, Settings> {
     }
   }
 
-  override applyTemplateVariables(query: Query, scopedVars: ScopedVars, filters?: AdHocVariableFilter[]): Query {
-    return interpolateQuery(query, (text, format) => getTemplateSrv().replace(text, scopedVars, format), filters);
+  override applyTemplateVariables(saved: SavedQuery, scopedVars: ScopedVars, filters?: AdHocVariableFilter[]): Query {
+    return interpolateQuery(
+      readQuery(saved),
+      (text, format) => getTemplateSrv().replace(text, scopedVars, format),
+      filters,
+    );
   }
 
-  override async getTagKeys(options?: DataSourceGetTagKeysOptions<Query>): Promise<MetricFindValue[]> {
+  override async getTagKeys(options?: DataSourceGetTagKeysOptions<SavedQuery>): Promise<MetricFindValue[]> {
     const keys = await this.resources.labels(adHocScope(options));
     return keys.map((text) => ({ text }));
   }
 
-  override async getTagValues(options: DataSourceGetTagValuesOptions<Query>): Promise<MetricFindValue[]> {
+  override async getTagValues(options: DataSourceGetTagValuesOptions<SavedQuery>): Promise<MetricFindValue[]> {
     const values = await this.resources.labelValues(options.key, adHocScope(options));
     return values.map((text) => ({ text }));
   }
@@ -93,6 +93,6 @@ export class DataSource extends DataSourceWithBackend<Query, Settings> {
   }
 }
 
-function adHocScope(options?: DataSourceGetTagKeysOptions<Query>): Scope {
+function adHocScope(options?: DataSourceGetTagKeysOptions<SavedQuery>): Scope {
   return { range: options?.timeRange ?? getDefaultTimeRange(), filters: options?.filters?.map(fromAdHocFilter) };
 }

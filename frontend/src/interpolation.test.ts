@@ -103,6 +103,14 @@ for (const [filter, expected] of [
     { operator: '=~', value: "(?:a|b'c)/.*" },
   ],
   [
+    { operator: '=', value: 'a', values: ['b'] },
+    { operator: '=', value: 'a' },
+  ],
+  [
+    { operator: '=|', value: 'a', values: ['b'] },
+    { operator: '=|', values: ['b'] },
+  ],
+  [
     { operator: '=', value: '' },
     { operator: '=', value: '' },
   ],

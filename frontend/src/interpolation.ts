@@ -1,6 +1,7 @@
 // Puts dashboard variables into a query so that their values stay data, whatever characters they hold.
 import { toThreshold } from './metrics';
-import { ALL, type Filter, type MetricSelection, type Query, takesList, takesPattern, typeOf, valuesOf } from './query';
+import { ALL, type Filter, type MetricSelection, type Query, takesList, takesPattern, valuesOf } from './query';
+import type { NumberOrText } from './saved.generated';
 import { quoteIdentifier, quoteLiteral, type Span, spans } from './sql/spans';
 
 type Formatter = (value: unknown, variable?: { multi?: boolean; includeAll?: boolean }) => string;
@@ -85,7 +86,7 @@ function interpolateFilter(filter: Filter, replace: Replace): Filter {
 }
 
 /** Text that isn't a number goes on as it is, for the backend to refuse. */
-function interpolateThreshold(threshold: number | string | undefined, replace: Replace): number | string | undefined {
+function interpolateThreshold(threshold: NumberOrText | undefined, replace: Replace): NumberOrText | undefined {
   return typeof threshold === 'string' ? toThreshold(interpolateText(threshold, replace) ?? '') : threshold;
 }
 
@@ -158,7 +159,6 @@ export function interpolateQuery(query: Query, replace: Replace, adHocFilters: F
   const allAdHocFilters = [...(query.adHocFilters ?? []), ...adHocFilters.map(fromAdHocFilter)];
   return {
     ...interpolateSelection(query, replace),
-    queryType: typeOf(query),
     key: interpolateText(query.key, replace),
     rawSql: query.rawSql && interpolateSql(query.rawSql, replace),
     with:

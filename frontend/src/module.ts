@@ -4,10 +4,10 @@ import { DataSource } from './datasource';
 import { QueryEditor } from './editors/QueryEditor';
 import { QueryHelp } from './editors/QueryHelp';
 import { SettingsEditor } from './editors/SettingsEditor';
-import type { Query } from './query';
+import type { SavedQuery } from './query';
 import type { Secrets, Settings } from './settings';
 
-export const plugin = new DataSourcePlugin<DataSource, Query, Settings, Secrets>(DataSource)
+export const plugin = new DataSourcePlugin<DataSource, SavedQuery, Settings, Secrets>(DataSource)
   .setConfigEditor(SettingsEditor)
   .setQueryEditor(QueryEditor)
   .setQueryEditorHelp(QueryHelp);

@@ -1,53 +1,38 @@
-// The saved query model, which the backend reads as it is: alert rules never pass through the browser.
+// The query model, derived from what the backend accepts: alert rules never pass through the browser.
 import type { DataQuery } from '@grafana/schema';
+import type { QueryType, SavedEnvelope, SavedFilter, SavedLabelValues, SavedMetric, SavedSql } from './saved.generated';
 
-export const OPERATORS = ['=', '!=', '=~', '!~', '=|', '!=|'] as const;
+export { ALL, OPERATORS } from './saved.generated';
+export type { Aggregation, MetricFunction, QueryType, SqlFormat } from './saved.generated';
+
+/** `Saved` with some fields narrowed. It is a type error to name a field that `Saved` lacks, or to widen one. */
+type Narrowed<Saved, Fields extends { [Name in keyof Fields]: Name extends keyof Saved ? Saved[Name] : never }> = Omit<
+  Saved,
+  keyof Fields
+> &
+  Fields;
+
+/**
+ * A query as Grafana hands it over, which `savedQuery.ts` turns into a `Query`. Any field can also be null.
+ * All types share one flat shape, so that switching the editor's mode loses nothing.
+ */
+export type SavedQuery = Omit<DataQuery, keyof SavedEnvelope> &
+  SavedEnvelope &
+  SavedMetric &
+  SavedSql &
+  SavedLabelValues;
 
 /** A label filter. The operators `=|` and `!=|` take `values`, the others `value`. */
-export interface Filter {
-  key: string;
-  operator: string;
-  value?: string;
-  values?: string[];
-}
-
-export type MetricFunction =
-  'rate' | 'increase' | 'lifetime' | 'avg' | 'min' | 'max' | 'last' | 'mean' | 'quantile' | 'share_below' | 'heatmap';
-
-export type Aggregation = 'sum' | 'avg' | 'min' | 'max';
+export type Filter = Narrowed<SavedFilter, { operator: string; value?: string; values?: string[] }>;
 
 /** What the builder edits: a whole metric query, or one of a SQL query's `with` tables. */
-export interface MetricSelection {
-  metric?: string;
-  function?: MetricFunction;
-  aggregation?: Aggregation;
-  quantiles?: number[];
-  /** Text only while it holds a variable. */
-  threshold?: number | string;
-  bounds?: boolean;
-  cumulative?: boolean;
-  filters?: Filter[];
-  groupBy?: string[];
-  instant?: boolean;
-  legend?: string;
-}
+export type MetricSelection = Narrowed<SavedMetric, { filters?: Filter[] }>;
 
-export type QueryType = 'metric' | 'sql' | 'diagnose' | 'label_values' | 'metric_names';
-export type SqlFormat = 'table' | 'time_series';
-
-/** One flat shape for all types, so that switching the editor's mode loses nothing. */
-export interface Query extends DataQuery, MetricSelection {
-  queryType?: QueryType;
-  rawSql?: string;
-  format?: SqlFormat;
-  with?: Record<string, MetricSelection>;
-  /** The label whose values a `label_values` query lists. */
-  key?: string;
-  adHocFilters?: Filter[];
-}
-
-/** The value of a variable's "All" option that the backend understands. */
-export const ALL = '$__all';
+/** A query that has been read: its type is decided, no field is null, and its filters have operators and hold text. */
+export type Query = Narrowed<
+  SavedQuery,
+  { queryType: QueryType; filters?: Filter[]; adHocFilters?: Filter[]; with?: Record<string, MetricSelection> }
+>;
 
 export function takesList(operator: string): boolean {
   return operator === '=|' || operator === '!=|';
@@ -57,18 +42,15 @@ export function takesPattern(operator: string): boolean {
   return operator === '=~' || operator === '!~';
 }
 
-export function valuesOf(filter: Filter): string[] {
-  return filter.values ?? (filter.value === undefined ? [] : [filter.value]);
-}
-
-/** The type, which a query written by hand can leave out. The backend guesses in the same way. */
-export function typeOf(query: Query): QueryType {
-  return query.queryType || (query.rawSql !== undefined && query.metric === undefined ? 'sql' : 'metric');
+/** If a filter has both `value` and `values`, its operator chooses between them, as it does in the backend. */
+export function valuesOf({ operator, value, values }: Filter): string[] {
+  const single = value === undefined ? undefined : [value];
+  return (takesList(operator) ? (values ?? single) : (single ?? values)) ?? [];
 }
 
 /** Whether the query has been filled in far enough to be worth sending. */
 export function isRunnable(query: Query): boolean {
-  switch (typeOf(query)) {
+  switch (query.queryType) {
     case 'metric':
       return Boolean(query.metric);
     case 'sql':

@@ -3,10 +3,11 @@ import { CustomVariableSupport, type DataQueryRequest, type DataQueryResponse } 
 import { map, type Observable, of } from 'rxjs';
 import type { DataSource } from './datasource';
 import { VariableEditor } from './editors/VariableEditor';
-import { isRunnable, type Query } from './query';
-import { toVariableOptions, toVariableQuery } from './variableQuery';
+import { isRunnable, type SavedQuery } from './query';
+import { readVariableQuery } from './savedQuery';
+import { toVariableOptions } from './variableOptions';
 
-export class Variables extends CustomVariableSupport<DataSource, Query> {
+export class Variables extends CustomVariableSupport<DataSource, SavedQuery> {
   editor = VariableEditor;
 
   constructor(private readonly datasource: DataSource) {
@@ -15,8 +16,8 @@ export class Variables extends CustomVariableSupport<DataSource, Query> {
     this.query = this.query.bind(this);
   }
 
-  query(request: DataQueryRequest<Query>): Observable<DataQueryResponse> {
-    const targets = request.targets.map(toVariableQuery).filter(isRunnable);
+  query(request: DataQueryRequest<SavedQuery>): Observable<DataQueryResponse> {
+    const targets = request.targets.map(readVariableQuery).filter(isRunnable);
     if (targets.length === 0) {
       return of({ data: [] });
     }

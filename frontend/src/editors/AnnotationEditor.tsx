@@ -4,7 +4,8 @@ import { ConfirmModal, RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
 import { GAPS_SQL, RESTARTS_SQL } from '../annotationPresets';
 import type { DataSource } from '../datasource';
-import type { Query } from '../query';
+import type { Query, SavedQuery } from '../query';
+import { readAnnotationQuery } from '../savedQuery';
 import type { Settings } from '../settings';
 import { useEditorContext } from './context';
 import { FilterList } from './FilterList';
@@ -38,11 +39,12 @@ const CHOICES = [...PRESETS.map(({ label }) => label), 'SQL'].map((label) => ({ 
 
 export function AnnotationEditor({
   datasource,
-  query,
   range,
   onChange,
-}: QueryEditorProps<DataSource, Query, Settings>) {
+  ...props
+}: QueryEditorProps<DataSource, SavedQuery, Settings>) {
   const context = useEditorContext(datasource, range);
+  const query = readAnnotationQuery(props.query);
   const [showsSql, setShowsSql] = useState(false);
   const [replacement, setReplacement] = useState<Preset>();
   const preset = PRESETS.find(

@@ -13,6 +13,7 @@ import {
 } from '../metrics';
 import type { Aggregation, MetricFunction, MetricSelection } from '../query';
 import { type EditorContext, option, useMetrics, useSuggestions } from './context';
+import { entriesOf } from './entriesOf';
 import { FilterList } from './FilterList';
 import { Labelled, Note, Row } from './layout';
 import { LegendField } from './LegendField';
@@ -20,12 +21,13 @@ import { describe, MetricPicker } from './MetricPicker';
 import { MultiChoice } from './MultiChoice';
 import { TextInput } from './TextInput';
 
-const AGGREGATIONS: Array<ComboboxOption<Aggregation>> = [
-  { value: 'sum', description: 'Total of all series' },
-  { value: 'avg', description: 'Average series' },
-  { value: 'min', description: 'Lowest series' },
-  { value: 'max', description: 'Highest series' },
-];
+const AGGREGATIONS: Record<Aggregation, string> = {
+  sum: 'Total of all series',
+  avg: 'Average series',
+  min: 'Lowest series',
+  max: 'Highest series',
+};
+const AGGREGATION_OPTIONS = entriesOf(AGGREGATIONS).map(([value, description]) => ({ value, description }));
 const COMMON_QUANTILES = [0.5, 0.75, 0.9, 0.95, 0.99, 0.999];
 
 interface Props<T extends MetricSelection> {
@@ -119,9 +121,9 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
 
 /** Only a listed metric has a known type; for a variable, any function might suit. */
 function functionOptions(metric: Metric | undefined): Array<ComboboxOption<MetricFunction>> {
-  return (Object.keys(FUNCTIONS) as MetricFunction[])
-    .filter((fn) => metric === undefined || metric.functions.includes(fn))
-    .map((value) => ({ value, label: value, description: FUNCTIONS[value].description }));
+  return entriesOf(FUNCTIONS)
+    .filter(([fn]) => metric === undefined || metric.functions.includes(fn))
+    .map(([value, { description }]) => ({ value, label: value, description }));
 }
 
 interface OptionsProps {
@@ -141,7 +143,7 @@ function FunctionOptions({ fn, metric, selection, set }: OptionsProps) {
               id={id}
               width={14}
               placeholder="Default"
-              options={AGGREGATIONS}
+              options={AGGREGATION_OPTIONS}
               value={selection.aggregation ?? metric?.defaultAggregation ?? null}
               onChange={({ value }) => set({ aggregation: value })}
             />

@@ -4,8 +4,9 @@ import { Alert, Button, ConfirmModal, RadioButtonGroup, Stack } from '@grafana/u
 import React, { useState } from 'react';
 import type { DataSource } from '../datasource';
 import { STARTING_SQL } from '../examples';
-import { isRunnable, type Query, type QueryType, typeOf } from '../query';
+import { isRunnable, type Query, type QueryType, type SavedQuery } from '../query';
 import { messageOf } from '../resources';
+import { readQuery } from '../savedQuery';
 import type { Settings } from '../settings';
 import { useEditorContext } from './context';
 import { FilterList } from './FilterList';
@@ -22,10 +23,11 @@ const MODES: Array<{ label: string; value: QueryType }> = [
 ];
 const DEFAULT_STEP_MS = 60_000;
 
-export function QueryEditor(props: QueryEditorProps<DataSource, Query, Settings>) {
-  const { datasource, query, data, app } = props;
+export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Settings>) {
+  const { datasource, data, app } = props;
+  const query = readQuery(props.query);
   const context = useEditorContext(datasource, props.range ?? data?.timeRange);
-  const mode = typeOf(query);
+  const mode = query.queryType;
   const intervalMs = data?.request?.intervalMs ?? DEFAULT_STEP_MS;
   const latest = useLatest(props);
   /** The SQL that this editor last filled in. While the query still holds it, none of the user's text is at stake. */
@@ -48,7 +50,7 @@ export function QueryEditor(props: QueryEditorProps<DataSource, Query, Settings>
       const sent = datasource.applyTemplateVariables({ ...query, queryType: 'metric' }, {});
       const { sql, format } = await datasource.resources.sql(sent, context.range, intervalMs);
       setOfferedSql(sql);
-      change({ ...latest.current.query, queryType: 'sql', rawSql: sql, format, with: undefined });
+      change({ ...readQuery(latest.current.query), queryType: 'sql', rawSql: sql, format, with: undefined });
     } catch (error) {
       setFailure(messageOf(error));
     }
@@ -89,9 +91,7 @@ export function QueryEditor(props: QueryEditorProps<DataSource, Query, Settings>
           {failure}
         </Alert>
       )}
-      {mode === 'metric' && (
-        <MetricBuilder context={context} selection={query} onChange={(next) => change({ ...next, queryType: mode })} />
-      )}
+      {mode === 'metric' && <MetricBuilder context={context} selection={query} onChange={change} />}
       {mode === 'sql' && <SqlEditor context={context} query={query} onChange={change} />}
       {mode === 'diagnose' && (
         <Row>

@@ -4,10 +4,10 @@ import type { GrafanaTheme2, QueryEditorHelpProps } from '@grafana/data';
 import { Button, Stack, Text, useStyles2 } from '@grafana/ui';
 import React from 'react';
 import { EXAMPLES } from '../examples';
-import type { Query } from '../query';
+import type { SavedQuery } from '../query';
 import { SqlListing } from './layout';
 
-export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<Query>) {
+export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQuery>) {
   const styles = useStyles2(getStyles);
   return (
     <Stack direction="column" gap={2}>

@@ -3,16 +3,15 @@ import { RadioButtonGroup } from '@grafana/ui';
 import React from 'react';
 import type { Query, SqlFormat } from '../query';
 import type { EditorContext } from './context';
+import { entriesOf } from './entriesOf';
 import { FilterList } from './FilterList';
 import { Labelled, Row } from './layout';
 import { LegendField } from './LegendField';
 import { SqlCode } from './SqlCode';
 import { WithTables } from './WithTables';
 
-const FORMATS: Array<{ label: string; value: SqlFormat }> = [
-  { label: 'Table', value: 'table' },
-  { label: 'Time series', value: 'time_series' },
-];
+const FORMATS: Record<SqlFormat, string> = { table: 'Table', time_series: 'Time series' };
+const FORMAT_OPTIONS = entriesOf(FORMATS).map(([value, label]) => ({ value, label }));
 
 interface Props {
   context: EditorContext;
@@ -40,7 +39,7 @@ export function SqlEditor({ context, query, tableOnly = false, onChange }: Props
             tooltip="In a time series, text columns become labels and each numeric column is a series."
           >
             <RadioButtonGroup
-              options={FORMATS}
+              options={FORMAT_OPTIONS}
               value={query.format ?? 'table'}
               onChange={(format) => set({ format })}
             />

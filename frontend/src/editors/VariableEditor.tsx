@@ -4,9 +4,9 @@ import { Combobox, RadioButtonGroup, Stack } from '@grafana/ui';
 import React from 'react';
 import type { DataSource } from '../datasource';
 import { STARTING_VARIABLE_SQL } from '../examples';
-import type { Query, QueryType } from '../query';
+import type { Query, QueryType, SavedQuery } from '../query';
+import { readVariableQuery } from '../savedQuery';
 import type { Settings } from '../settings';
-import { toVariableQuery } from '../variableQuery';
 import { type EditorContext, option, useEditorContext, useMetrics, useSuggestions } from './context';
 import { FilterList } from './FilterList';
 import { Labelled, Note, Row } from './layout';
@@ -24,9 +24,9 @@ export function VariableEditor({
   range,
   onChange,
   ...props
-}: QueryEditorProps<DataSource, Query, Settings>) {
+}: QueryEditorProps<DataSource, SavedQuery, Settings>) {
   const context = useEditorContext(datasource, range);
-  const query = toVariableQuery(props.query);
+  const query = readVariableQuery(props.query);
   const switchTo = (queryType: QueryType) =>
     onChange(
       queryType === 'sql'

@@ -1,7 +1,7 @@
-// A variable's query and options, in each shape that Grafana or a user's SQL can give them.
+// A variable's options, in each shape that a user's SQL can give them.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { toVariableOptions, toVariableQuery } from './variableQuery';
+import { toVariableOptions } from './variableOptions';
 
 function options(columns) {
   const fields = Object.entries(columns).map(([name, values]) => ({ name, values }));
@@ -23,13 +23,3 @@ test('text and value are found by name', () => {
 });
 
 test('a frame without fields has no options', () => assert.deepEqual(options({}), [[], []]));
-
-test('a new variable lists label values, and a text query is SQL', () => {
-  assert.deepEqual(toVariableQuery(''), { refId: 'variable', queryType: 'label_values' });
-  assert.deepEqual(toVariableQuery('SELECT 1'), {
-    refId: 'variable',
-    queryType: 'sql',
-    format: 'table',
-    rawSql: 'SELECT 1',
-  });
-});

@@ -1,16 +1,5 @@
-// The shapes on either side of a variable's query: what Grafana saves, and the options that it expects back.
+// Turns the answer to a variable's query into the options that Grafana expects.
 import type { DataFrame, Field, FieldType } from '@grafana/data';
-import type { Query } from './query';
-
-/** Grafana starts a new variable with an empty string for a query, and sends queries without a `refId`. */
-export function toVariableQuery(saved: Partial<Query> | string | undefined): Query {
-  const refId = 'variable';
-  if (typeof saved === 'string' && saved.trim() !== '') {
-    return { refId, queryType: 'sql', format: 'table', rawSql: saved };
-  }
-  const query = typeof saved === 'object' ? saved : {};
-  return { ...query, refId: query.refId || refId, queryType: query.queryType ?? 'label_values' };
-}
 
 /** A frame of `text` and `value`, both as text: older Grafanas refuse a variable whose column holds numbers. */
 export function toVariableOptions(frame: DataFrame): DataFrame {

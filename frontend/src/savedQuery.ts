@@ -1,0 +1,73 @@
+// Reads saved queries and decides their types. People also write them by hand, in any form that the backend accepts.
+import type { AnnotationQuery } from '@grafana/data';
+import { RESTARTS_SQL } from './annotationPresets';
+import type { Filter, MetricSelection, Query, QueryType, SavedQuery } from './query';
+import type { SavedFilter, SavedMetric } from './saved.generated';
+
+/** Reads the query of a panel, of Explore or of an alert rule. */
+export function readQuery(saved: SavedQuery): Query {
+  const query = withoutAbsent(saved);
+  const tables = query.with && Object.entries(withoutAbsent(query.with));
+  return withoutAbsent({
+    ...query,
+    queryType: typeOf(query),
+    filters: query.filters?.map(readFilter),
+    adHocFilters: query.adHocFilters?.map(readFilter),
+    with: tables && Object.fromEntries(tables.map(([name, table]) => [name, readTable(table)])),
+  });
+}
+
+/** Reads a variable's query. Grafana starts a new variable with an empty string, and sends queries without a `refId`. */
+export function readVariableQuery(saved: Partial<SavedQuery> | string | null | undefined): Query {
+  const query = typeof saved === 'string' ? fromText(saved) : (saved ?? {});
+  return readQuery({
+    ...query,
+    refId: query.refId || 'variable',
+    queryType: query.queryType || (hasSql(query) ? 'sql' : 'label_values'),
+  });
+}
+
+/** Reads an annotation's query. One that names nothing to run is new, and starts as the Restarts preset. */
+export function readAnnotationQuery(saved: Partial<SavedQuery> | null | undefined): Query {
+  const refId = saved?.refId || 'Anno';
+  if (!saved || !(saved.queryType || hasSql(saved) || saved.metric)) {
+    return { refId, queryType: 'sql', format: 'table', rawSql: RESTARTS_SQL };
+  }
+  return readQuery({ ...saved, refId, queryType: saved.queryType || (hasSql(saved) ? 'sql' : 'metric') });
+}
+
+/**
+ * Gives an annotation's query its type. An annotation that has one comes back as the same object, because Grafana's
+ * editor saves any other result and then prepares that again.
+ */
+export function prepareAnnotation(annotation: AnnotationQuery<SavedQuery>): AnnotationQuery<SavedQuery> {
+  return annotation.target?.queryType ? annotation : { ...annotation, target: readAnnotationQuery(annotation.target) };
+}
+
+/** This is the backend's rule. Both are tested on the examples in tests/saved/query-types.json. */
+function typeOf({ queryType, rawSql, metric }: SavedQuery): QueryType {
+  return queryType || (rawSql !== undefined && metric === undefined ? 'sql' : 'metric');
+}
+
+function fromText(rawSql: string): Partial<SavedQuery> {
+  return hasSql({ rawSql }) ? { format: 'table', rawSql } : {};
+}
+
+function hasSql({ rawSql }: Partial<SavedQuery>): boolean {
+  return Boolean(rawSql?.trim());
+}
+
+function readTable(saved: SavedMetric): MetricSelection {
+  return withoutAbsent({ ...saved, filters: saved.filters?.map(readFilter) });
+}
+
+/** YAML provisioning turns an unquoted value such as `0` into a number. */
+function readFilter(saved: SavedFilter): Filter {
+  const { key, operator = '=', value, values } = withoutAbsent(saved);
+  return withoutAbsent({ key, operator, value: value?.toString(), values: values?.map(String) });
+}
+
+/** A field that is null means the same as one that is left out. */
+function withoutAbsent<T extends object>(fields: T): T {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== null && value !== undefined)) as T;
+}
