@@ -1,5 +1,5 @@
 // Annotations. The demo's chat serve restarts replica 1 once, and later loses replica 2's telemetry for three minutes.
-import { addFilter, cells, expect, panel, test, writeSql } from './preview';
+import { addFilter, cells, expect, openSaved, panel, test, writeSql } from './preview';
 
 test('the ready-made annotations find the restart and the gaps', async ({ page }) => {
   await page.goto('/annotation');
@@ -25,6 +25,17 @@ test("an annotation takes the user's own SQL, and doesn't lose it to a click", a
   await page.getByRole('radio', { name: 'Findings' }).click();
   await page.getByRole('button', { name: 'Replace' }).click();
   await expect(cells(page).filter({ hasText: /KV/ }).first()).toBeVisible();
+});
+
+test('an annotation saved as SQL without a type runs that SQL', async ({ page }) => {
+  await openSaved(page, 'annotation', {
+    rawSql: `SELECT MAX(timestamp_ms) AS "time", concat('Last seen: ', job_id) AS text FROM telemetry_v1 GROUP BY job_id`,
+    filters: [{ key: 'job_id', value: '/demo/baseline' }],
+    with: null,
+  });
+  await expect(cells(page).filter({ hasText: 'Last seen' })).toHaveText(['Last seen: /demo/baseline']);
+  await expect(page.getByRole('radio', { name: 'SQL' })).toBeChecked();
+  await expect(page.locator('.view-lines')).toContainText('MAX(timestamp_ms)');
 });
 
 test('annotations are drawn on a dashboard', async ({ page }) => {

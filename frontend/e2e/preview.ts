@@ -65,8 +65,13 @@ export function cells(page: Page, title = 'Result'): Locator {
   return panel(page, title).getByRole('gridcell');
 }
 
+/** Opens one of the editors on a query as a dashboard could have saved it. */
+export function openSaved(page: Page, editor: 'explore' | 'variable' | 'annotation', query: object | string) {
+  return page.goto(`/${editor}?${new URLSearchParams({ query: JSON.stringify(query) })}`);
+}
+
 export function explore(page: Page, query: object) {
-  return page.goto(`/explore?${new URLSearchParams({ query: JSON.stringify(query) })}`);
+  return openSaved(page, 'explore', query);
 }
 
 /** Picks the option that starts with `text` from one of Grafana's comboboxes. */

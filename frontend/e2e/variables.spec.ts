@@ -1,6 +1,6 @@
 // Dashboard variables and ad hoc filters, on Grafana's own variable runners and interpolation.
 import type { Page } from '@playwright/test';
-import { addFilter, choose, expect, panel, test, writeSql } from './preview';
+import { addFilter, choose, expect, explore, openSaved, panel, test, writeSql } from './preview';
 import { ODD_JOB, PATTERN_JOB } from './store';
 
 const datasource = { type: 'finelog-vllm-datasource', uid: 'finelog' };
@@ -8,6 +8,11 @@ const TEAM = { key: 'job_id', operator: '=~', value: '/team/.*' };
 const JOB = { key: 'job_id', operator: '=|', values: ['$job'] };
 const MODEL = { key: 'model_name', operator: '=|', values: ['$model'] };
 const RUNNING = { metric: 'num_requests_running', function: 'max', instant: true };
+/** These are written as YAML provisioning can leave them: without operators, and with a number for a value. */
+const SECOND_ENGINE = [
+  { key: 'job_id', value: ODD_JOB },
+  { key: 'engine', operator: null, value: 1 },
+];
 
 const sumInSql = (condition: string) => ({
   queryType: 'sql',
@@ -118,6 +123,26 @@ test('ad hoc filters restrict the builder, SQL subqueries and metric tables', as
   await expect(page.getByRole('option')).toHaveText(['one', 'two']);
   await pick('one');
   await expectSum(page, 2);
+});
+
+test('a variable saved without a type is SQL if it holds SQL, and otherwise lists label values', async ({ page }) => {
+  const values = page.getByRole('region', { name: 'Preview of values' }).getByTestId('option');
+  for (const saved of [{ rawSql: "SELECT 'mine'" }, "SELECT 'mine'"]) {
+    await openSaved(page, 'variable', saved);
+    await expect(values).toHaveText(['mine']);
+    await expect(page.getByRole('radio', { name: 'SQL' })).toBeChecked();
+  }
+
+  await openSaved(page, 'variable', { key: 'model_name', metric: 'num_requests_running', filters: SECOND_ENGINE });
+  await expect(values).toHaveText(['two']);
+  await expect(page.getByRole('radio', { name: 'Label values' })).toBeChecked();
+});
+
+test('a panel shows and runs a query with nulls, numbers and filters without operators', async ({ page }) => {
+  await explore(page, { ...RUNNING, queryType: null, groupBy: null, adHocFilters: null, filters: SECOND_ENGINE });
+  await expect(panel(page, 'Result')).toHaveText('Result2');
+  await expect(page.getByRole('combobox', { name: 'Operator' }).last()).toHaveValue('=');
+  await expect(page.getByRole('combobox', { name: 'Value', exact: true }).last()).toHaveValue('1');
 });
 
 test('the variable editor lists label values, metric names and SQL rows', async ({ page }) => {

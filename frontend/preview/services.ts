@@ -32,9 +32,13 @@ export const DATASOURCE = { type: 'finelog-vllm-datasource', uid: 'finelog' };
 function runRequest(
   datasource: DataSourceApi,
   sent: DataQueryRequest,
-  query: DataSourceApi['query'] = (next) => datasource.query(next),
+  variableQuery?: DataSourceApi['query'],
 ): Observable<PanelData> {
-  const targets = sent.targets.filter((target) => !target.hide && (datasource.filterQuery?.(target) ?? true));
+  const query = variableQuery ?? datasource.query.bind(datasource);
+  // Grafana doesn't filter a variable's query, which can be plain text.
+  const targets = variableQuery
+    ? sent.targets
+    : sent.targets.filter((target) => !target.hide && (datasource.filterQuery?.(target) ?? true));
   const blank = { series: [], request: sent, timeRange: sent.range };
   return defer(() => query({ ...sent, targets })).pipe(
     catchError((error): Observable<DataQueryResponse> => of({ data: [], error: toDataQueryError(error) })),

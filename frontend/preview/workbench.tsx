@@ -64,9 +64,14 @@ interface EditorProps {
   datasource: DataSourceApi;
 }
 
-/** A query to start from can be given as JSON in the URL's `query`. */
+/** A saved query to start from can be given as JSON in the URL's `query`. */
+function savedQuery(): DataQuery | undefined {
+  const json = new URLSearchParams(location.search).get('query');
+  return json === null ? undefined : JSON.parse(json);
+}
+
 function startingQuery(): DataQuery {
-  return { refId: 'A', ...JSON.parse(new URLSearchParams(location.search).get('query') ?? '{}') };
+  return { refId: 'A', ...savedQuery() };
 }
 
 function BenchRenderer({ model }: SceneComponentProps<Bench>) {
@@ -200,9 +205,17 @@ export function toWorkbench(kind: Kind): EmbeddedScene {
       allValue: '$__all',
       refresh: 2,
     }),
-    ...(kind === 'variable' ? [new QueryVariable({ name: 'variable', datasource, hide: 2, refresh: 2 })] : []),
+    ...(kind === 'variable'
+      ? [new QueryVariable({ name: 'variable', datasource, query: savedQuery() ?? '', hide: 2, refresh: 2 })]
+      : []),
   ];
-  const annotation: AnnotationQuery = { name: 'Annotation', datasource, enable: true, iconColor: 'red' };
+  const annotation: AnnotationQuery = {
+    name: 'Annotation',
+    datasource,
+    enable: true,
+    iconColor: 'red',
+    target: savedQuery(),
+  };
   const overrides = kind === 'annotation' ? EVENT_COLUMNS : [];
   const body = new Bench({
     kind,
