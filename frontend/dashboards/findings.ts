@@ -14,7 +14,8 @@ export const findings = table({
   title: 'Findings',
   description:
     'What limited this serve in the time range, most important first, with the numbers that show it and the vLLM ' +
-    'setting to try. The rules read only the twelve default families.',
+    'setting to try. The rules read the twelve default families, and also `prefix_cache_hits_total` and ' +
+    '`spec_decode_num_accepted_tokens_total` if the serve forwards them.',
   queries: [{ queryType: 'diagnose' }],
   empty: noSamples('vLLM metrics'),
   overrides: [
