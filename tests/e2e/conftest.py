@@ -26,9 +26,16 @@ def cli() -> Cli:
 @pytest.fixture(scope="session")
 def shared() -> Path:
     """The acceptance stores and real captures, which are kept outside the repository."""
-    directory = (CHECKOUT / os.environ.get("FINELOG_SHARED", "../shared")).resolve()
-    if not (directory / "real").is_dir():
-        pytest.skip(f"no shared material in {directory}: set FINELOG_SHARED")
+    setting = os.environ.get("FINELOG_SHARED") or "../shared"
+    if setting == "none":
+        pytest.skip("FINELOG_SHARED is none")
+    directory = (CHECKOUT / setting).resolve()
+    if missing := [part for part in ["acceptance", "real"] if not (directory / part).is_dir()]:
+        pytest.fail(
+            f"{directory} lacks {' and '.join(missing)}: set FINELOG_SHARED to the shared material's directory, "
+            "or set FINELOG_SHARED=none to skip the tests that need it",
+            pytrace=False,
+        )
     return directory
 
 

@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
-import pytest
 import requests
 
+from missing_parts import stop_without
 from waiting import wait_for
 
 KEY_ID = "test-key-id"
@@ -93,7 +93,7 @@ def free_port() -> int:
 def running_minio(home: Path) -> Iterator[Minio]:
     found = subprocess.run([Path(__file__).with_name("install-minio")], capture_output=True, text=True)
     if found.returncode == NO_INSTALLER:
-        pytest.skip(found.stderr)
+        stop_without("minio", found.stderr.strip())
     assert found.returncode == 0, found.stderr
     minio = Minio(free_port())
     settings = {

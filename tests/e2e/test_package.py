@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from missing_parts import stop_without
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 PLUGIN_ID = "finelog-vllm-datasource"
 
@@ -25,7 +27,7 @@ def package(dist, out):
 @pytest.fixture(scope="module")
 def dist(cli):
     if not (cli.binary.parent / "plugin.json").is_file():
-        pytest.skip(f"{cli.binary} is not part of a built plugin: run `make build`, without FINELOG_BINARY")
+        stop_without("package", f"{cli.binary} is not part of a built plugin: run `make build`, without FINELOG_BINARY")
     return cli.binary.parent
 
 
@@ -84,7 +86,7 @@ def chrooted(binary, tmp_path):
     """Runs the binary with nothing else in its root directory, which is `tmp_path`."""
     chroot = shutil.which("chroot", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
     if not chroot or subprocess.run([chroot, "/", "true"], capture_output=True).returncode != 0:
-        pytest.skip("this user may not chroot")
+        stop_without("chroot", "This user may not chroot")
     shutil.copy(binary, tmp_path / "gpx_finelog")
 
     def inside(*arguments):

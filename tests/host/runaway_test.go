@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,12 +28,12 @@ func waitFor(t *testing.T, what string, condition func() bool) {
 
 func procFile(t *testing.T, plugin *Plugin, name string) string {
 	t.Helper()
-	if _, err := os.Stat("/proc/self/stat"); err != nil {
+	if runtime.GOOS != "linux" {
 		t.Skip("watching the process needs Linux's /proc")
 	}
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", plugin.Command.Process.Pid, name))
 	if err != nil {
-		t.Fatalf("the plugin has died: %v", err)
+		t.Fatalf("the plugin has died, or /proc is not mounted: %v", err)
 	}
 	return string(text)
 }
