@@ -15,8 +15,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { platform: linux_amd64, runner: ubuntu-24.04 }
-          - { platform: linux_arm64, runner: ubuntu-24.04-arm }
+          - { platform: linux_amd64, runner: ubuntu-24.04, musl: x86_64-unknown-linux-musl }
+          - { platform: linux_arm64, runner: ubuntu-24.04-arm, musl: aarch64-unknown-linux-musl }
           - { platform: darwin_amd64, runner: macos-15-intel }
           - { platform: darwin_arm64, runner: macos-15 }
     runs-on: ${{ matrix.runner }}
@@ -26,9 +26,17 @@ jobs:
       - uses: actions/checkout@v5
       - name: Check that the tag is Cargo.toml's version
         if: github.ref_type == 'tag'
-        run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+        run: sed -n '/^\[workspace\.package\]$/,/^\[/p' Cargo.toml | grep -Fx "version = \"${GITHUB_REF_NAME#v}\""
       - run: rustup toolchain install stable --profile minimal && rustup default stable
-      - run: make backend
+      - name: Install musl, so that the binary also starts in Grafana's Alpine image
+        if: matrix.musl
+        env:
+          TARGET: ${{ matrix.musl }}
+        run: |
+          rustup target add "$TARGET"
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq --no-install-recommends musl-tools
+      - run: make release-backend
       - uses: actions/setup-go@v6
         with:
           go-version-file: tests/host/go.mod
