@@ -8,8 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,49 +22,76 @@ from grpc_tools import protoc
 from page import JOB, PANELS, QUANTILES, Lines, Load, Panel, View, check_complete
 
 CACHE_MIB = 512
+# A process is idle once it has used no more than one clock tick of CPU time in this long.
+IDLE_SECONDS = 0.5
+# Work that goes on for this long is taken to go on for ever.
+PATIENCE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Program:
+    """A binary and the way to run it. `name` is what messages call it."""
+
+    name: str
+    binary: Path
+    environment: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
 
 
 class Plugin:
-    def __init__(self, pid: int, channel: grpc.Channel, source: Path) -> None:
+    def __init__(self, program: Program, pid: int, channel: grpc.Channel, source: Path) -> None:
+        self._name = program.name
         self._pid = pid
         self._query_data = channel.unary_unary("/pluginv2.Data/QueryData")
-        self._settings = json.dumps({"source": str(source), "cacheMiB": CACHE_MIB}).encode()
+        self._settings = json.dumps({"source": str(source), "cacheMiB": CACHE_MIB, **program.settings}).encode()
 
     def load(self, view: View) -> Load:
-        requests = [self._request(panel, view) for panel in PANELS]
+        requests = [self._request(_saved_query(panel), view) for panel in PANELS]
         started = time.perf_counter()
         calls = [self._query_data.future(request) for request in requests]
         replies = [call.result() for call in calls]
         seconds = time.perf_counter() - started
 
-        answers = [_protocol().QueryDataResponse.FromString(reply).responses["A"] for reply in replies]
+        answers = [_answer(reply) for reply in replies]
         for panel, answer in zip(PANELS, answers, strict=True):
             if answer.error:
-                raise SystemExit(f"the plugin failed on {panel.metric}: {answer.error}")
+                raise SystemExit(f"{self._name} failed on {panel.metric}: {answer.error}")
         load = Load(view, seconds, [_lines(answer.frames) for answer in answers])
-        check_complete("the plugin", load)
+        check_complete(self._name, load)
         return load
+
+    def ask(self, saved: Mapping[str, object], view: View) -> tuple[float, str]:
+        """The seconds until one query's reply arrived, and its error, which is empty if it was answered."""
+        request = self._request(saved, view)
+        started = time.perf_counter()
+        reply = self._query_data(request, timeout=PATIENCE_SECONDS)
+        return time.perf_counter() - started, _answer(reply).error
+
+    def seconds_until_idle(self) -> float:
+        started = quiet_since = time.perf_counter()
+        ticks = self._cpu_ticks()
+        while (now := time.perf_counter()) - quiet_since < IDLE_SECONDS:
+            if now - started > PATIENCE_SECONDS:
+                raise SystemExit(f"{self._name} is still computing after {PATIENCE_SECONDS} s")
+            if (used := self._cpu_ticks()) > ticks + 1:
+                quiet_since, ticks = now, used
+            time.sleep(0.01)
+        return quiet_since - started
 
     def peak_mib(self) -> float:
         """The most resident memory that the process has had so far."""
         status = Path(f"/proc/{self._pid}/status").read_text()
         return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
 
-    def _request(self, panel: Panel, view: View) -> bytes:
-        saved = {
-            "queryType": "metric",
-            "metric": panel.metric,
-            "filters": [{"key": "job_id", "operator": "=", "value": JOB}],
-            **{
-                "rate": {"function": "rate"},
-                "sum": {"function": "avg", "aggregation": "sum"},
-                "avg": {"function": "avg", "aggregation": "avg"},
-                "quantile": {"function": "quantile", "quantiles": QUANTILES},
-            }[panel.function],
-        }
+    def _cpu_ticks(self) -> int:
+        after_name = Path(f"/proc/{self._pid}/stat").read_text().rpartition(") ")[2].split()
+        user, system = after_name[11:13]
+        return int(user) + int(system)
+
+    def _request(self, saved: Mapping[str, object], view: View) -> bytes:
         query = {
             "refId": "A",
-            "queryType": "metric",
+            "queryType": saved["queryType"],
             "maxDataPoints": 2000,
             "intervalMS": view.step,
             "timeRange": {"fromEpochMS": view.start, "toEpochMS": view.end},
@@ -75,10 +103,11 @@ class Plugin:
 
 
 @contextmanager
-def launched(binary: Path, source: Path) -> Iterator[Plugin]:
+def launched(program: Program, source: Path) -> Iterator[Plugin]:
     """A new plugin process that has made its handshake and has been asked nothing."""
     with tempfile.TemporaryDirectory() as sockets, tempfile.TemporaryFile() as log:
-        environment = {**os.environ, "grafana_plugin_type": "datasource", "PLUGIN_UNIX_SOCKET_DIR": sockets}
+        from_grafana = {"grafana_plugin_type": "datasource", "PLUGIN_UNIX_SOCKET_DIR": sockets}
+        binary, environment = program.binary, {**os.environ, **program.environment, **from_grafana}
         with subprocess.Popen([binary], env=environment, stdout=subprocess.PIPE, stderr=log, text=True) as process:
             try:
                 assert process.stdout is not None
@@ -90,7 +119,7 @@ def launched(binary: Path, source: Path) -> Iterator[Plugin]:
                 options = [("grpc.default_authority", "localhost"), ("grpc.max_receive_message_length", -1)]
                 with grpc.insecure_channel(f"unix:{handshake[3]}", options) as channel:
                     grpc.channel_ready_future(channel).result(timeout=30)
-                    yield Plugin(process.pid, channel, source)
+                    yield Plugin(program, process.pid, channel, source)
             finally:
                 process.terminate()
 
@@ -106,6 +135,21 @@ def _protocol() -> Any:
         protoc.main(["protoc", f"-I{protos[-1].parent}", f"--python_out={generated}", "backend.proto"])
         sys.path.append(generated)
         return importlib.import_module("backend_pb2")
+
+
+def _saved_query(panel: Panel) -> dict[str, object]:
+    functions: dict[str, dict[str, object]] = {
+        "rate": {"function": "rate"},
+        "sum": {"function": "avg", "aggregation": "sum"},
+        "avg": {"function": "avg", "aggregation": "avg"},
+        "quantile": {"function": "quantile", "quantiles": QUANTILES},
+    }
+    filters = [{"key": "job_id", "operator": "=", "value": JOB}]
+    return {"queryType": "metric", "metric": panel.metric, "filters": filters, **functions[panel.function]}
+
+
+def _answer(reply: bytes) -> Any:
+    return _protocol().QueryDataResponse.FromString(reply).responses["A"]
 
 
 def _lines(frames: Iterable[bytes]) -> Lines:

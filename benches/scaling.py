@@ -49,7 +49,7 @@ def reap(process: subprocess.Popen[str]) -> Cost:
     after = counters()
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
-        raise SystemExit(f"{process.args} failed")
+        raise SystemExit(f"{process.args!r} failed")
     read, sent = ((after[name] - before[name]) / 2**20 for name in ["rchar", "wchar"])
     return Cost(read, sent, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**10)
 
@@ -57,7 +57,7 @@ def reap(process: subprocess.Popen[str]) -> Cost:
 def measure(binary: Path, store: Store, query: list[str], count: int) -> tuple[list[float], Cost, list[Cost]]:
     """The answer's values, the command's cost, and that of each of `count` new workers."""
     with ExitStack() as cleanup:
-        line = [binary, "worker", "--listen", "127.0.0.1:0", "--memory-mib", "8192"]
+        line = [str(binary), "worker", "--listen", "127.0.0.1:0", "--memory-mib", "8192"]
         workers = [subprocess.Popen(line, stderr=subprocess.PIPE, text=True) for _ in range(count)]
         for worker in workers:
             cleanup.callback(worker.kill)
@@ -65,7 +65,7 @@ def measure(binary: Path, store: Store, query: list[str], count: int) -> tuple[l
         flags = ["--source", str(store.root), f"--from={store.start}", "--step=5m"]
         flags += ["--workers", ",".join(addresses)] if workers else []
         answer = cleanup.enter_context(tempfile.TemporaryFile())
-        line = [binary, "query", "--format=json", *flags, *query]
+        line = [str(binary), "query", "--format=json", *flags, *query]
         own = reap(subprocess.Popen(line, stdout=answer, text=True))
         for worker in workers:
             worker.terminate()

@@ -1,74 +1,104 @@
 """What is measured, and the target that each figure is held to."""
 
 import os
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 import victoria
 from duck import DuckDb
 from page import Load, View, check_agreement
-from plugin import CACHE_MIB, launched
+from plugin import CACHE_MIB, Program, launched
+from report import Figure, Measured
 from stores import LATE_SEGMENTS, Store, simulated_store
+
+T = TypeVar("T")
 
 STEP_MS = 120_000
 HOUR_MS = 3_600_000
 MEMORY_MIB = 300
+TIMEOUT_SECONDS = 1
+# How long a query may go on after its timeout.
+OVERRUN_SECONDS = 1
+
+SLOW_QUERIES: dict[str, Mapping[str, object]] = {
+    "A cross join": {
+        "queryType": "sql",
+        "rawSql": "SELECT MAX(a.value * b.value) FROM telemetry_v1 a, range(1000000000) b",
+    },
+    "SQL over every delta": {"queryType": "sql", "rawSql": "SELECT name, SUM(delta) FROM telemetry_deltas GROUP BY 1"},
+    "A gauge": {"queryType": "metric", "metric": "num_requests_running", "function": "max", "groupBy": ["replica"]},
+    "A diagnosis": {"queryType": "diagnose"},
+}
 
 
 @dataclass(frozen=True)
-class Figure:
-    """A row of the report: the plugin's figure, and one to compare it with."""
+class Visit:
+    """What one new process did: it loaded a view, and then perhaps some that it had not seen."""
 
-    what: str
-    plugin: float
-    unit: str = "s"
-    rival: str = ""
-    theirs: float | None = None
-    # The target: the least that `theirs / plugin` may be, or the most that `plugin / theirs` may be.
-    faster: float | None = None
-    at_most: float | None = None
+    loads: list[Load]
+    peak_mib: float
 
 
 @dataclass(frozen=True)
 class Session:
-    """Medians over new plugin processes, each of which loads a view and then some that it has not seen."""
+    """Medians over visits, the highest of their peaks, and the plugin's answers."""
 
-    first_seconds: float
-    unseen_seconds: float
-    peak_mib: float
+    first_seconds: Measured
+    unseen_seconds: Measured
+    peak_mib: Measured
     loads: dict[View, Load]
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    binary: Path
+    plugin: Program
+    baseline: Program | None
     cache: Path
     hours: int
     runs: int
     rivals: list[str]
 
+    @property
+    def programs(self) -> list[Program]:
+        return [self.plugin, self.baseline] if self.baseline else [self.plugin]
+
+    def store(self, days: int = 1, layout: str = "compacted", other_jobs: int = 0) -> Store:
+        return simulated_store(self.plugin.binary, self.cache, days * self.hours, layout, other_jobs)
+
     @cached_property
     def day(self) -> Store:
-        return simulated_store(self.binary, self.cache, self.hours)
+        return self.store()
 
     @cached_property
     def day_session(self) -> Session:
         return self.session(self.day, whole(self.day))
 
+    def visits(self, programs: list[Program], store: Store, views: list[View]) -> list[list[Visit]]:
+        """The visits of each program, whose answers must agree with those of the first."""
+        visits: list[list[Visit]] = [[] for _ in programs]
+        for turn in range(1 + self.runs):
+            for program, own in in_turn(list(zip(programs, visits, strict=True)), turn):
+                with launched(program, store.root) as plugin:
+                    own.append(Visit([plugin.load(view) for view in views], plugin.peak_mib()))
+        for program, own in zip(programs[1:], visits[1:], strict=True):
+            check_agreement(program.name, own[-1].loads[0], visits[0][-1].loads[0])
+        return visits
+
     def session(self, store: Store, view: View) -> Session:
-        firsts, unseen, peaks, loads = [], [], [], {}
-        # The first round is not counted: it brings the files and the binary into the page cache.
-        for _ in range(1 + self.runs):
-            with launched(self.binary, store.root) as plugin:
-                loads = {each: plugin.load(each) for each in [view, *unseen_views(view)]}
-                peaks.append(plugin.peak_mib())
-            firsts.append(loads[view].seconds)
-            unseen.append(median(loads[each].seconds for each in unseen_views(view)))
-        return Session(median(firsts[1:]), median(unseen[1:]), max(peaks), loads)
+        visits = self.visits(self.programs, store, [view, *unseen_views(view)])
+        return Session(
+            Measured(*map(first_seconds, visits)),
+            Measured(*map(unseen_seconds, visits)),
+            Measured(*(max(visit.peak_mib for visit in own) for own in visits)),
+            {load.view: load for load in visits[0][-1].loads},
+        )
 
     def duckdb_seconds(self, store: Store, session: Session) -> float | None:
         """DuckDB keeps no results, so one figure serves for a first load and for an unseen view."""
@@ -80,21 +110,38 @@ class Benchmark:
             check_agreement("DuckDB", load, session.loads[load.view])
         return median(load.seconds for load in loads[1:])
 
-    def refreshes(self) -> list[Load]:
-        """Loads of the page as it moves on a step at a time, each just after a new segment has landed."""
-        view, loads = whole(self.day), []
-        with tempfile.TemporaryDirectory(dir=self.cache) as root:
+    def refreshes(self) -> list[list[Load]]:
+        """Each program's loads of the page as it moves on a step at a time, just after a new segment has landed."""
+        view = whole(self.day)
+        loads: list[list[Load]] = [[] for _ in self.programs]
+        with tempfile.TemporaryDirectory(dir=self.cache) as root, ExitStack() as running:
             table = Path(root, self.day.segments()[0].parent.name)
             table.mkdir()
             for segment in self.day.segments():
                 os.link(segment, table / segment.name)
-            with launched(self.binary, Path(root)) as plugin:
+            plugins = [running.enter_context(launched(program, Path(root))) for program in self.programs]
+            for plugin in plugins:
                 plugin.load(view)
-                for segment in self.day.late_segments():
-                    os.link(segment, table / segment.name)
-                    view = view.moved(STEP_MS)
-                    loads.append(plugin.load(view))
+            for turn, segment in enumerate(self.day.late_segments()):
+                os.link(segment, table / segment.name)
+                view = view.moved(STEP_MS)
+                for plugin, own in in_turn(list(zip(plugins, loads, strict=True)), turn):
+                    own.append(plugin.load(view))
         return loads
+
+
+def in_turn(contenders: Sequence[T], turn: int) -> Sequence[T]:
+    """Reverses every other turn, so that neither a drift in the machine's speed nor going first favours one."""
+    return contenders[::-1] if turn % 2 else contenders
+
+
+def first_seconds(visits: list[Visit]) -> float:
+    # The first visit is not counted: it brings the files and the binary into the page cache.
+    return median(visit.loads[0].seconds for visit in visits[1:])
+
+
+def unseen_seconds(visits: list[Visit]) -> float:
+    return median(median(load.seconds for load in visit.loads[1:]) for visit in visits[1:])
 
 
 def whole(store: Store, step: int = STEP_MS) -> View:
@@ -121,8 +168,9 @@ def page(benchmark: Benchmark) -> Iterator[Figure]:
 
 
 def refresh(benchmark: Benchmark) -> Iterator[Figure]:
-    loads = benchmark.refreshes()
-    what, ours = f"Refresh after a new segment ({LATE_SEGMENTS} in turn)", median(load.seconds for load in loads)
+    refreshes = benchmark.refreshes()
+    what, loads = f"Refresh after a new segment ({LATE_SEGMENTS} in turn)", refreshes[0]
+    ours = Measured(*(median(load.seconds for load in own) for own in refreshes))
     if "victoria" not in benchmark.rivals:
         yield Figure(what, ours)
         return
@@ -136,9 +184,9 @@ def refresh(benchmark: Benchmark) -> Iterator[Figure]:
 
 
 def ten_days(benchmark: Benchmark) -> Iterator[Figure]:
-    store = simulated_store(benchmark.binary, benchmark.cache, 10 * benchmark.hours)
+    store = benchmark.store(days=10)
     session = benchmark.session(store, whole(store, 10 * STEP_MS))
-    one_day = benchmark.day_session.first_seconds
+    one_day = benchmark.day_session.first_seconds.plugin
     yield Figure(
         f"Ten days, first load ({store.describe()})", session.first_seconds, "s", "one day", one_day, at_most=12
     )
@@ -151,17 +199,18 @@ def one_hour(benchmark: Benchmark) -> Iterator[Figure]:
     # Both stores begin with the same day, so they have this hour in common.
     view = View(benchmark.day.end - HOUR_MS * 3 // 2, benchmark.day.end - HOUR_MS // 2, STEP_MS)
     small = benchmark.session(benchmark.day, view)
-    large = benchmark.session(simulated_store(benchmark.binary, benchmark.cache, 10 * benchmark.hours), view)
+    large = benchmark.session(benchmark.store(days=10), view)
     rival = "the hour of one day"
-    yield Figure("An hour of ten days, first load", large.first_seconds, "s", rival, small.first_seconds, at_most=1.5)
-    yield Figure(
-        "An hour of ten days, unseen step", large.unseen_seconds, "s", rival, small.unseen_seconds, at_most=1.5
-    )
+    for what, measured, of_one_day in [
+        ("first load", large.first_seconds, small.first_seconds),
+        ("unseen step", large.unseen_seconds, small.unseen_seconds),
+    ]:
+        yield Figure(f"An hour of ten days, {what}", measured, "s", rival, of_one_day.plugin, at_most=1.5)
 
 
 def variant(title: str, layout: str = "compacted", other_jobs: int = 0) -> Callable[[Benchmark], Iterator[Figure]]:
     def measure(benchmark: Benchmark) -> Iterator[Figure]:
-        store = simulated_store(benchmark.binary, benchmark.cache, benchmark.hours, layout, other_jobs)
+        store = benchmark.store(layout=layout, other_jobs=other_jobs)
         session = benchmark.session(store, whole(store))
         duckdb = benchmark.duckdb_seconds(store, session)
         yield Figure(
@@ -172,6 +221,38 @@ def variant(title: str, layout: str = "compacted", other_jobs: int = 0) -> Calla
     return measure
 
 
+def page_decoder(benchmark: Benchmark) -> Iterator[Figure]:
+    """What the plugin's own decoder of Parquet pages gains over Arrow's reader."""
+    without = Program("the plugin without its page decoder", benchmark.plugin.binary, {"GF_PLUGIN_PAGE_DECODER": "off"})
+    for layout in ["compacted", "uncompacted", "time-sorted"]:
+        store = benchmark.store(layout=layout)
+        ours, arrows = map(first_seconds, benchmark.visits([benchmark.plugin, without], store, [whole(store)]))
+        yield Figure(f"Page decoder, first load, {layout}", Measured(ours), "s", "Arrow's reader alone", arrows)
+
+
+def timeouts(benchmark: Benchmark) -> Iterator[Figure]:
+    """How long a query over ten days goes on after its deadline, in a new process. A bound is about the worst run."""
+    store = benchmark.store(days=10)
+    program = replace(benchmark.plugin, settings={"timeoutSeconds": TIMEOUT_SECONDS})
+    for title, saved in SLOW_QUERIES.items():
+        replied, idle = [], []
+        for _ in range(benchmark.runs):
+            with launched(program, store.root) as plugin:
+                seconds, error = plugin.ask(saved, whole(store))
+                if error and "limit of" not in error:
+                    raise SystemExit(f"{title} failed: {error}")
+                # An answer that comes after the deadline counts too, because the timeout failed to stop its query.
+                if seconds > TIMEOUT_SECONDS:
+                    replied.append(seconds - TIMEOUT_SECONDS)
+                    idle.append(replied[-1] + plugin.seconds_until_idle())
+        if not replied:
+            print(f"{title} ends before its timeout of {TIMEOUT_SECONDS} s, and is left out", file=sys.stderr)
+            continue
+        for event, delays in [("reply", replied), ("idle CPU", idle)]:
+            what = f"{title}, from its deadline to the {event} (worst of {len(delays)})"
+            yield Figure(what, Measured(max(delays)), "s", "limit", OVERRUN_SECONDS, at_most=1)
+
+
 SCENARIOS = {
     "page": page,
     "refresh": refresh,
@@ -180,4 +261,6 @@ SCENARIOS = {
     "other-jobs": variant("200 other jobs", other_jobs=200),
     "uncompacted": variant("Uncompacted", layout="uncompacted"),
     "time-sorted": variant("Time-sorted", layout="time-sorted"),
+    "page-decoder": page_decoder,
+    "timeouts": timeouts,
 }
