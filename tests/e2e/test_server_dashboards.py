@@ -40,12 +40,22 @@ def in_order(rows):
     return sorted(rows, key=lambda row: json.dumps([value for value in row.values() if not isinstance(value, float)]))
 
 
+def has_value(row):
+    """Whether it holds a number or a variable's option. A time and labels alone draw nothing."""
+    cells = [cell for column, cell in row.items() if column != "time"]
+    option = row.get("value", row.get("job_id") if len(row) == 1 else None)
+    return bool(option) or any(isinstance(cell, int | float) for cell in cells)
+
+
 def compare(viewers, queries):
-    """Fails with each query that the server refuses or answers differently."""
-    faults, answered = [], 0
+    """Fails with each query that has no value, or that the server refuses or answers differently."""
+    assert queries
+    faults = []
     for title, query in queries:
         expected = in_order(viewers[0].run(query).rows)
-        answered += bool(expected)
+        # The demo has data for every query, and two empty answers would be equal whatever the server did.
+        if not any(map(has_value, expected)):
+            faults.append(f"{title}: the files give {expected[:1] or 'no rows'}")
         try:
             got = in_order(viewers[1].run(query).rows)
         except AssertionError as refusal:
@@ -55,7 +65,6 @@ def compare(viewers, queries):
             differing = [pair for pair in zip(got, expected, strict=False) if not is_same(*pair)][:1]
             faults.append(f"{title}: {len(got)} rows for {len(expected)}, {differing}")
     assert not faults, "\n".join(faults)
-    assert answered > 0
 
 
 @pytest.mark.parametrize("page", PAGES)

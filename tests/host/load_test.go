@@ -26,6 +26,10 @@ const (
 	capMiB  = 2048
 	// A browser opens this many connections to one host.
 	requestsPerViewer = 6
+	// The load runs with the default limits.
+	defaultTimeout = 60 * time.Second
+	timeLimit      = "time limit of 60 s"
+	memoryLimit    = "memory limit of 1024 MiB"
 )
 
 // residentMiB reads VmRSS, the memory in use now, or VmHWM, the most that ever was.
@@ -110,6 +114,50 @@ func (c *tally) loadPage(ctx context.Context, plugin *Plugin, page []Request) {
 	c.loads = append(c.loads, time.Since(started))
 }
 
+// runaway is a query that only a limit can end, with the ways in which it has ended.
+type runaway struct {
+	name, sql, limit string
+	outcomes         map[string]int
+}
+
+func (r *runaway) metItsLimit() bool {
+	for outcome := range r.outcomes {
+		if strings.Contains(outcome, r.limit) {
+			return true
+		}
+	}
+	return false
+}
+
+// attempt runs the query once, and fails if it outlives its timeout without an answer.
+func (r *runaway) attempt(ctx context.Context, plugin *Plugin) error {
+	ctx, cancel := context.WithTimeout(ctx, defaultTimeout+patience)
+	defer cancel()
+	response, err := plugin.Query(ctx, lastHour(sqlTable(r.sql)))
+	if err == nil {
+		r.outcomes[fmt.Sprint(response.Responses["A"].Error)]++
+	}
+	return err
+}
+
+// repeat restarts the query for as long as the load lasts. A load can be shorter than the timeout, and can starve
+// the memory hog until its time is up. So the end of the load cancels only a query that has met its limit before,
+// and one that has not gets a last attempt without the viewers.
+func (r *runaway) repeat(test, load context.Context, plugin *Plugin) error {
+	for isLast := false; !isLast && !r.metItsLimit(); {
+		isLast = load.Err() != nil
+		if err := r.attempt(test, plugin); err != nil {
+			return err
+		}
+	}
+	for load.Err() == nil {
+		if err := r.attempt(load, plugin); err != nil && load.Err() == nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func TestLoad(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes two minutes")
@@ -121,10 +169,13 @@ func TestLoad(t *testing.T) {
 	if len(alone.counts) > 2 || len(alone.counts) == 2 && alone.counts["empty"] == 0 {
 		t.Fatalf("a load by itself gives %v", alone.counts)
 	}
-	ordinary, runaway := tally{counts: map[string]int{}}, tally{counts: map[string]int{}}
-	ctx, stop := context.WithTimeout(t.Context(), *loadDuration)
+	ordinary := tally{counts: map[string]int{}}
+	// A deadline would travel with each call, and the plugin could report it before ctx does.
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	time.AfterFunc(*loadDuration, stop)
 	var clients sync.WaitGroup
-	defer func() { stop(); clients.Wait() }()
+	t.Cleanup(clients.Wait)
 	for range viewers {
 		clients.Go(func() {
 			for ctx.Err() == nil {
@@ -132,25 +183,32 @@ func TestLoad(t *testing.T) {
 			}
 		})
 	}
-	for _, sql := range []string{runaways["cross join"], runaways["generate_series"], memoryHog} {
+	beside := []*runaway{
+		{"the cross join", runaways["cross join"], timeLimit, map[string]int{}},
+		{"generate_series", runaways["generate_series"], timeLimit, map[string]int{}},
+		{"the memory hog", memoryHog, memoryLimit, map[string]int{}},
+	}
+	for _, each := range beside {
 		clients.Go(func() {
-			for ctx.Err() == nil {
-				if response, err := plugin.Query(ctx, lastHour(sqlTable(sql))); err == nil {
-					runaway.add(fmt.Sprint(response.Responses["A"].Error))
-				}
+			if err := each.repeat(t.Context(), ctx, plugin); err != nil && t.Context().Err() == nil {
+				t.Errorf("%s got no answer: %v", each.name, err)
 			}
 		})
 	}
+	finished, finish := context.WithCancel(t.Context())
+	defer finish()
+	go func() { clients.Wait(); finish() }()
 
 	var samples []int
-	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		samples = append(samples, residentMiB(t, plugin, "VmRSS"))
+	for ; finished.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		if ctx.Err() == nil {
+			samples = append(samples, residentMiB(t, plugin, "VmRSS"))
+		}
 		if peak := residentMiB(t, plugin, "VmHWM"); peak > capMiB {
 			plugin.Command.Process.Kill()
 			t.Fatalf("the plugin took %d MiB", peak)
 		}
 	}
-	clients.Wait()
 
 	var quarters []int
 	for quarter := range slices.Chunk(samples, (len(samples)+3)/4) {
@@ -159,16 +217,21 @@ func TestLoad(t *testing.T) {
 	slices.Sort(ordinary.loads)
 	loads := ordinary.loads
 	t.Logf("%d loads of %d panels: median %v, slowest %v; queries: %v", len(loads), len(page), loads[len(loads)/2], loads[len(loads)-1], ordinary.counts)
-	t.Logf("runaways: %v", runaway.counts)
 	t.Logf("peak %d MiB; by quarter %v", residentMiB(t, plugin, "VmHWM"), quarters)
 	for outcome, each := range alone.counts {
 		if ordinary.counts[outcome] != each*len(loads) || alone.counts["answered"] == 0 {
 			t.Errorf("a load by itself gives %v, but %d loads gave %v", alone.counts, len(loads), ordinary.counts)
 		}
 	}
-	for outcome := range runaway.counts {
-		if !strings.Contains(outcome, "limit of") {
-			t.Errorf("a runaway ended with %s", outcome)
+	for _, each := range beside {
+		t.Logf("%s: %v", each.name, each.outcomes)
+		if !each.metItsLimit() {
+			t.Errorf("%s never ended with the %s", each.name, each.limit)
+		}
+		for outcome := range each.outcomes {
+			if !strings.Contains(outcome, "limit of") {
+				t.Errorf("%s ended with %s", each.name, outcome)
+			}
 		}
 	}
 	if early, late := max(quarters[0], quarters[1]), max(quarters[2], quarters[3]); late > early*5/4+64 {
