@@ -1,31 +1,16 @@
 //! A Grafana data source, and a command-line tool, for vLLM's metrics in Finelog.
 //!
 //! The program's interfaces are its commands and Grafana's plugin protocol, so the library exports
-//! only [`main`]. `docs/architecture.md` describes the modules.
+//! only [`main`]. `docs/architecture.md` describes the crates that do the work.
 
 mod cli;
-mod collect;
-mod error;
 mod grafana;
-mod labels;
-mod limits;
-mod query;
-mod quote;
-mod series;
-mod simulate;
-mod sql;
-mod store;
-mod time;
-mod vllm;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
-use crate::error::{Error, Result};
-
-/// Planning SQL recurses as deep as the SQL nests. Only the part of a stack that is used takes memory.
-const STACK_BYTES: usize = 128 << 20;
+use finelog_engine::STACK_BYTES;
+use finelog_model::error::{Error, Result};
 
 /// Serves Grafana if it launched the process, and otherwise runs the command line.
 pub fn main() -> ExitCode {
@@ -40,6 +25,7 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let command = (!grafana::launched_us()).then(cli::Cli::parse);
+    // Queries have threads of their own. These serve the doors, and on a worker they run its plans.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
+use finelog_collect::{Collection, Reporter};
+use finelog_model::error::{Error, Result};
+use finelog_model::time::parse_duration;
+use finelog_store::Access;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::trust::Trust;
-use crate::collect::{Collection, Reporter};
-use crate::error::{Error, Result};
-use crate::store::Access;
-use crate::time::parse_duration;
 
 const SHORTEST_INTERVAL_MS: i64 = 10;
 

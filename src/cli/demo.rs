@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use finelog_collect::simulate::{demo_serves, write_demo_store};
+use finelog_model::error::Result;
+use finelog_model::time::{format_duration, now_ms};
+
 use super::output;
-use crate::error::Result;
-use crate::simulate::{demo_serves, write_demo_store};
-use crate::time::{format_duration, now_ms};
 
 /// Write a store with an hour of simulated vLLM serves, up to the present
 #[derive(Debug, clap::Args)]

@@ -2,13 +2,14 @@
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampMillisecondType;
+use finelog_engine::{Query, Request};
+use finelog_model::answer::Body;
+use finelog_model::error::{Error, Result};
+use finelog_model::labels::Filter;
+use finelog_model::time::{Step, format_time};
 
 use super::output;
 use super::source::SourceArgs;
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::query::{Body, Query, Request};
-use crate::time::{Step, format_time};
 
 /// Name what held a serve back, with the evidence and a setting to try
 #[derive(Debug, clap::Args)]
@@ -30,8 +31,8 @@ enum Format {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (source, range) = args.source.open("").await?;
     let query = Query::Diagnose(vec![Filter::equals("job_id", &args.job)]);
+    let (source, range) = args.source.open(&query).await?;
     let answer = source.run(&Request { query, range, step: Step::MINUTE }).await?;
     match (args.format, &answer.body) {
         (Format::Table, Body::Table(findings)) => {

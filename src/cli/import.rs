@@ -4,12 +4,12 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use finelog_collect::{Import, Reporter};
+use finelog_model::error::{Error, Result};
+use finelog_model::time::{now_ms, parse_time};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::collect::Target;
-use crate::collect::{Import, Reporter};
-use crate::error::{Error, Result};
-use crate::time::{now_ms, parse_time};
 
 /// How often progress is printed where there is no terminal to draw it on.
 const PROGRESS_LINE_PERIOD: Duration = Duration::from_secs(3);

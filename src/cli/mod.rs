@@ -12,10 +12,8 @@ mod trust;
 mod worker;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
+use finelog_model::error::Result;
 pub use output::tell;
-
-use crate::error::Result;
 
 /// Delta-correct answers from vLLM's metrics in Finelog.
 ///

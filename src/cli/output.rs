@@ -9,11 +9,10 @@ use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::json::writer::{JsonArray, WriterBuilder};
 use arrow::util::pretty::pretty_format_batches_with_schema;
+use finelog_model::answer::{Answer, Body, Line, Severity, Shape};
+use finelog_model::error::{Error, Result};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
-
-use crate::error::{Error, Result};
-use crate::query::{Answer, Body, Series, Severity, Shape};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -55,8 +54,8 @@ pub fn write(text: &[u8]) -> Result<()> {
 
 fn render(body: &Body, format: Format) -> Result<Vec<u8>, ArrowError> {
     let batch = match (body, format) {
-        (Body::Series(shape, all), Format::Json) => return Ok(format!("{}\n", points(*shape, all)).into_bytes()),
-        (Body::Series(shape, all), _) => long_table(*shape, all)?,
+        (Body::Lines(shape, all), Format::Json) => return Ok(format!("{}\n", points(*shape, all)).into_bytes()),
+        (Body::Lines(shape, all), _) => long_table(*shape, all)?,
         (Body::Table(batch), _) => batch.clone(),
     };
     let mut text = Vec::new();
@@ -75,30 +74,30 @@ fn render(body: &Body, format: Format) -> Result<Vec<u8>, ArrowError> {
     Ok(text)
 }
 
-fn points(shape: Shape, all: &[Series]) -> Value {
-    let of_series = |series: &Series| {
+fn points(shape: Shape, all: &[Line]) -> Value {
+    let of_line = |line: &Line| {
         let labels: Map<String, Value> =
-            series.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
+            line.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
         let point = |&(time, value): &(i64, f64)| match shape {
             Shape::Instant => json!({ "labels": labels, "value": value }),
             _ => json!({ "time": time, "labels": labels, "value": value }),
         };
-        series.points.iter().map(point).collect_vec()
+        line.points.iter().map(point).collect_vec()
     };
-    all.iter().flat_map(of_series).collect()
+    all.iter().flat_map(of_line).collect()
 }
 
-fn long_table(shape: Shape, all: &[Series]) -> Result<RecordBatch, ArrowError> {
-    let rows = || all.iter().flat_map(|series| series.points.iter().map(move |point| (series, point)));
+fn long_table(shape: Shape, all: &[Line]) -> Result<RecordBatch, ArrowError> {
+    let rows = || all.iter().flat_map(|line| line.points.iter().map(move |point| (line, point)));
     let mut columns: Vec<(&str, ArrayRef)> = Vec::new();
     if shape != Shape::Instant {
         let times = TimestampMillisecondArray::from_iter_values(rows().map(|(_, point)| point.0));
         columns.push(("time", Arc::new(times.with_timezone_utc())));
     }
-    for key in all.iter().flat_map(|series| &series.labels).map(|(key, _)| key).unique() {
+    for key in all.iter().flat_map(|line| &line.labels).map(|(key, _)| key).unique() {
         columns.push((
             key,
-            Arc::new(StringArray::from_iter_values(rows().map(|(series, _)| series.label(key)).collect_vec())),
+            Arc::new(StringArray::from_iter_values(rows().map(|(line, _)| line.label(key)).collect_vec())),
         ));
     }
     columns.push(("value", Arc::new(Float64Array::from_iter_values(rows().map(|(_, point)| point.1)))));

@@ -1,10 +1,11 @@
 //! The `query` command.
 
+use finelog_engine::{Query, Request, SqlQuery, saved};
+use finelog_model::error::Result;
+use finelog_model::time::{Step, parse_duration};
+
 use super::output::{self, Format};
 use super::source::SourceArgs;
-use crate::error::Result;
-use crate::query::{self, Query, Request, SqlQuery};
-use crate::time::{Step, parse_duration};
 
 /// Run SQL, or a query in a panel's JSON
 #[derive(Debug, clap::Args)]
@@ -34,15 +35,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let query = match args.query.map(|json| Query::parse(json.as_bytes(), "")).transpose()? {
+    let query = match args.query.map(|json| saved::parse_query(json.as_bytes(), "")).transpose()? {
         // A row is printed as a row, whatever a panel would make of it.
-        Some(Query::Sql(query)) => Query::Sql(SqlQuery { format: query::Format::Table, ..query }),
+        Some(Query::Sql(query)) => Query::Sql(SqlQuery { format: finelog_engine::Format::Table, ..query }),
         Some(query) => query,
         None => Query::Sql(SqlQuery { raw_sql: args.sql.unwrap_or_default(), ..SqlQuery::default() }),
     };
     let step = parse_duration(&args.step).and_then(Step::new).map_err(|error| error.within("--step"))?;
-    let sql = if let Query::Sql(query) = &query { query.raw_sql.as_str() } else { "" };
-    let (source, range) = args.source.open(sql).await?;
+    let (source, range) = args.source.open(&query).await?;
     let request = Request { query, range, step };
     if args.explain {
         output::write(format!("{}\n", source.explain(&request).await?.portable).as_bytes())

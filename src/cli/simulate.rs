@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use finelog_collect::simulate::{BenchmarkStore, Condition, FileArrangement, write_store};
+use finelog_model::error::{Error, Result};
+use finelog_model::time::{now_ms, parse_duration, parse_time};
 use serde_json::{Value, json};
 
 use super::output;
-use crate::error::{Error, Result};
-use crate::simulate::{BenchmarkStore, Condition, Layout, write_store};
-use crate::time::{now_ms, parse_duration, parse_time};
 
 /// Write a simulated store for a benchmark or a test, and describe it in JSON
 #[derive(Debug, clap::Args)]
@@ -40,8 +40,8 @@ enum Store {
         hours: u32,
         #[arg(long, default_value_t = 0)]
         other_jobs: u32,
-        #[arg(long, value_enum, default_value_t = Layout::Compacted)]
-        layout: Layout,
+        #[arg(long, value_enum, default_value_t = FileArrangement::Compacted)]
+        layout: FileArrangement,
         /// Further two-minute segments to write to DIR/late
         #[arg(long, default_value_t = 0)]
         late_segments: u32,

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use finelog_engine::{Datasource, LIMIT_SETTINGS, Placement, Query, Settings, saved};
+use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::time::{TimeRange, now_ms, parse_time};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::trust::{Trust, secret};
-use crate::error::{Error, ErrorKind, Result};
-use crate::query::{Datasource, Settings};
-use crate::time::{TimeRange, now_ms, parse_time};
 
 #[derive(Debug, clap::Args)]
 pub struct SourceArgs {
@@ -36,19 +37,9 @@ pub struct SourceArgs {
     limit: Vec<String>,
 }
 
-/// A panel's limits protect a shared Grafana. Here someone has asked for the whole answer, and can press Ctrl-C.
-const LIMITS: [(&str, u32); 6] = [
-    ("timeoutSeconds", u32::MAX),
-    ("memoryMiB", 4096),
-    ("cacheMiB", 512),
-    ("maxRows", u32::MAX),
-    ("maxAnswerMiB", 1024),
-    ("maxSeries", u32::MAX),
-];
-
 impl SourceArgs {
-    /// `sql` is the SQL to be run, if any: the default range covers the tables that it names.
-    pub async fn open(&self, sql: &str) -> Result<(Datasource, TimeRange)> {
+    /// The data source, and the range for `query`. An end that no flag gives is that of the tables it reads.
+    pub async fn open(&self, query: &Query) -> Result<(Datasource, TimeRange)> {
         let now = now_ms();
         let time = |text: &Option<String>, flag| {
             text.as_ref().map(|text| parse_time(text, now).map_err(|error| error.within(flag))).transpose()
@@ -59,7 +50,7 @@ impl SourceArgs {
             (Some(from), Some(to)) => TimeRange::new(from, to)?,
             (from, to) => {
                 // One bound beyond the data gives an empty answer, not a backward range.
-                let all = source.time_span(sql).await.map_err(|error| match error.kind() {
+                let all = source.default_range(query).await.map_err(|error| match error.kind() {
                     ErrorKind::TooLarge => error.within("give --from and --to"),
                     _ => error,
                 })?;
@@ -73,22 +64,24 @@ impl SourceArgs {
     fn settings(&self) -> Result<Settings> {
         let mut json =
             json!({ "source": self.source, "table": self.table, "lookback": self.lookback, "workers": self.workers });
-        for (name, default) in LIMITS {
+        let limits = || LIMIT_SETTINGS.iter().filter_map(|limit| Some((limit.name, limit.on_command_line?)));
+        for (name, default) in limits() {
             json[name] = default.into();
         }
         for limit in &self.limit {
-            let known = limit.split_once('=').filter(|(name, _)| LIMITS.iter().any(|(known, _)| known == name));
+            let known = limit.split_once('=').filter(|(name, _)| limits().any(|(known, _)| known == *name));
             let (name, number) = known.ok_or_else(|| {
-                let names = LIMITS.map(|(name, _)| name).join(", ");
+                let names = limits().map(|(name, _)| name).join(", ");
                 Error::invalid(format!("--limit {limit}: write NAME=NUMBER, where NAME is one of {names}"))
             })?;
             json[name] = Value::from(number);
         }
-        let mut settings = Settings::from_json(&json, &HashMap::new())?;
+        let mut settings = saved::read_settings(&json, &HashMap::new())?;
         settings.access = self.trust.access()?;
         settings.workers.token = secret("FINELOG_WORKER_TOKEN");
         settings.workers.trusted_certificates.clone_from(&settings.access.trusted_certificates);
-        settings.distributes_all = !settings.workers.addresses.is_empty();
+        // Someone who names workers for one query means it to run there.
+        settings.placement = Placement::Workers;
         Ok(settings)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use crate::error::{Error, Result};
-use crate::store::Access;
+use finelog_model::error::{Error, Result};
+use finelog_store::Access;
 
 #[derive(Debug, clap::Args)]
 pub struct Trust {

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use finelog_model::error::{Error, Result};
+use finelog_sql::{WorkerServer, WorkerServerSettings};
 use tokio::signal::unix::{SignalKind, signal};
-
-use crate::error::{Error, Result};
-use crate::sql::{Server, ServerSettings};
 
 /// Run parts of other machines' queries
 ///
@@ -43,7 +42,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let pem = |path: &Option<PathBuf>| path.as_deref().map(read).transpose();
-    let settings = ServerSettings {
+    let settings = WorkerServerSettings {
         listen: args.listen,
         token: std::env::var("FINELOG_WORKER_TOKEN").ok(),
         tls: pem(&args.tls_cert)?.zip(pem(&args.tls_key)?),
@@ -52,7 +51,7 @@ pub async fn run(args: Args) -> Result<()> {
         memory_bytes: (args.memory_mib as usize) << 20,
     };
     let scheme = if settings.tls.is_some() { "https" } else { "http" };
-    let server = Server::bind(settings).await?;
+    let server = WorkerServer::bind(settings).await?;
     // A container's first process ignores signals that it does not handle.
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;

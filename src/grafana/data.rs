@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::common::runtime::SpawnedTask;
+use finelog_engine::{Datasource, Request, saved};
+use finelog_model::answer::Severity;
+use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::time::{Step, TimeRange};
 use grafana_plugin_sdk::pluginv2::data_server::Data;
 use grafana_plugin_sdk::pluginv2::{DataQuery, DataResponse, QueryDataRequest, QueryDataResponse};
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
 use super::{Plugin, frames, status};
-use crate::error::{Error, ErrorKind, Result};
-use crate::query::{Datasource, Query, Request, Severity};
-use crate::time::{Step, TimeRange};
 
 #[tonic::async_trait]
 impl Data for Plugin {
@@ -20,14 +21,14 @@ impl Data for Plugin {
         request: tonic::Request<QueryDataRequest>,
     ) -> Result<Response<QueryDataResponse>, Status> {
         let QueryDataRequest { plugin_context, headers, queries } = request.into_inner();
-        let source = self.instances.get(plugin_context);
+        let source = self.instances.get(plugin_context).await;
         let from_alert = headers.iter().any(|(name, value)| {
             name.trim_start_matches("http_").eq_ignore_ascii_case("FromAlert") && value != "false"
         });
         let respond = async |query: DataQuery| {
             let (ref_id, source, started) = (query.ref_id.clone(), source.clone(), Instant::now());
             // Dropped with a cancelled request, the task stops.
-            let task = SpawnedTask::spawn(async move { answer(source?, query, from_alert).await });
+            let task = AbortOnDropHandle::new(tokio::spawn(async move { answer(source?, query, from_alert).await }));
             let outcome = task.await.unwrap_or_else(|error| Err(error.into()));
             self.metrics.record(outcome.as_ref().err(), started.elapsed());
             let response = match outcome {
@@ -63,5 +64,5 @@ fn request(query: &DataQuery) -> Result<Request> {
         (_, points @ 1..) => Step::new(1000)?.covering(range.width() as f64 / points as f64),
         _ => Step::MINUTE,
     };
-    Ok(Request { query: Query::parse(&query.json, &query.query_type)?, range, step })
+    Ok(Request { query: saved::parse_query(&query.json, &query.query_type)?, range, step })
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use finelog_model::budget::{Counted, Usage};
+use finelog_model::error::{Error, ErrorKind};
 use grafana_plugin_sdk::pluginv2::check_health_response::HealthStatus;
 use grafana_plugin_sdk::pluginv2::collect_metrics_response::Payload;
 use grafana_plugin_sdk::pluginv2::diagnostics_server::Diagnostics;
@@ -15,8 +17,6 @@ use prometheus_client::registry::Registry;
 use tonic::{Request, Response, Status};
 
 use super::Plugin;
-use crate::error::{Error, ErrorKind};
-use crate::store::{Counted, Usage};
 
 #[derive(Debug)]
 pub struct Metrics {
@@ -36,7 +36,7 @@ impl Metrics {
             None => "ok",
             Some(ErrorKind::Invalid) => "invalid",
             Some(ErrorKind::Source | ErrorKind::Vanished) => "source",
-            Some(ErrorKind::Limit | ErrorKind::TooLarge) => "limit",
+            Some(ErrorKind::Limit | ErrorKind::TooLarge | ErrorKind::Crowded) => "limit",
             Some(ErrorKind::Timeout) => "timeout",
             Some(ErrorKind::Internal) => "internal",
         };
@@ -71,7 +71,7 @@ impl Diagnostics for Plugin {
         &self,
         request: Request<CheckHealthRequest>,
     ) -> Result<Response<CheckHealthResponse>, Status> {
-        let outcome = async { self.instances.get(request.into_inner().plugin_context)?.check_health().await };
+        let outcome = async { self.instances.get(request.into_inner().plugin_context).await?.check_health().await };
         let (status, message) = match outcome.await {
             Ok(found) => (HealthStatus::Ok, found),
             Err(error) => (HealthStatus::Error, error.to_string()),

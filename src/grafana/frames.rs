@@ -8,12 +8,11 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampNanosecondType};
 use arrow::ipc::writer::FileWriter;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use finelog_model::answer::{Answer, Body, Line, Severity, Shape};
+use finelog_model::error::{Error, Result};
+use finelog_model::time::format_time;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
-
-use crate::error::{Error, Result};
-use crate::query::{Answer, Body, Series, Severity, Shape};
-use crate::time::format_time;
 
 #[derive(Default)]
 struct Frame {
@@ -25,15 +24,15 @@ struct Frame {
 pub fn encode(ref_id: &str, answer: &Answer) -> Result<Vec<Vec<u8>>> {
     let (mut meta, mut frames): (Value, Vec<Frame>) = match &answer.body {
         Body::Table(batch) => (json!({ "preferredVisualisationType": "table" }), vec![table(batch)?]),
-        Body::Series(Shape::Lines, all) => (
+        Body::Lines(Shape::TimeSeries, all) => (
             json!({ "type": "timeseries-multi", "typeVersion": [0, 1] }),
-            all.iter().map(|series| line(series, answer)).try_collect()?,
+            all.iter().map(|line| over_time(line, answer)).try_collect()?,
         ),
-        Body::Series(Shape::Instant, all) => {
+        Body::Lines(Shape::Instant, all) => {
             (json!({ "type": "numeric-multi", "typeVersion": [0, 1] }), all.iter().map(number).collect())
         }
-        Body::Series(Shape::Heatmap, all) => {
-            let same_group = |a: &Series, b: &Series| {
+        Body::Lines(Shape::Heatmap, all) => {
+            let same_group = |a: &Line, b: &Line| {
                 a.labels.split_last().map(|(_, group)| group) == b.labels.split_last().map(|(_, group)| group)
             };
             (
@@ -95,10 +94,10 @@ fn time_column(times: impl Iterator<Item = i64>, answer: &Answer) -> Result<(Fie
     ))
 }
 
-fn value_column(name: &str, series: &Series, legend: Option<&String>, values: Float64Array) -> (Field, ArrayRef) {
+fn value_column(name: &str, line: &Line, legend: Option<&String>, values: Float64Array) -> (Field, ArrayRef) {
     let labels: Map<String, Value> =
-        series.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
-    let config = [("unit", series.unit.as_ref()), ("displayNameFromDS", legend)];
+        line.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
+    let config = [("unit", line.unit.as_ref()), ("displayNameFromDS", legend)];
     let config: Map<String, Value> =
         config.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.as_str().into()))).collect();
     let metadata = [("labels", labels), ("config", config)].into_iter().filter(|(_, members)| !members.is_empty());
@@ -107,22 +106,22 @@ fn value_column(name: &str, series: &Series, legend: Option<&String>, values: Fl
     (Field::new(name, DataType::Float64, true).with_metadata(metadata), Arc::new(values))
 }
 
-fn own_values(series: &Series) -> (Field, ArrayRef) {
-    let values = series.points.iter().map(|(_, value)| Some(*value).filter(|value| !value.is_nan()));
-    value_column(&series.name, series, series.legend.as_ref(), values.collect())
+fn own_values(line: &Line) -> (Field, ArrayRef) {
+    let values = line.points.iter().map(|(_, value)| Some(*value).filter(|value| !value.is_nan()));
+    value_column(&line.name, line, line.legend.as_ref(), values.collect())
 }
 
-fn line(series: &Series, answer: &Answer) -> Result<Frame> {
-    let times = time_column(series.points.iter().map(|(time, _)| *time), answer)?;
-    Ok(Frame { name: String::new(), columns: vec![times, own_values(series)] })
+fn over_time(line: &Line, answer: &Answer) -> Result<Frame> {
+    let times = time_column(line.points.iter().map(|(time, _)| *time), answer)?;
+    Ok(Frame { name: String::new(), columns: vec![times, own_values(line)] })
 }
 
-fn number(series: &Series) -> Frame {
-    Frame { name: String::new(), columns: vec![own_values(series)] }
+fn number(line: &Line) -> Frame {
+    Frame { name: String::new(), columns: vec![own_values(line)] }
 }
 
 /// A column for each bucket, named after its upper bound.
-fn heatmap(buckets: &[Series], answer: &Answer) -> Result<Frame> {
+fn heatmap(buckets: &[Line], answer: &Answer) -> Result<Frame> {
     let times = buckets.iter().map(|bucket| bucket.points.iter().map(|(time, _)| *time)).kmerge().dedup().collect_vec();
     let mut columns = vec![time_column(times.iter().copied(), answer)?];
     for bucket in buckets {

@@ -14,6 +14,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use finelog_model::error::{Error, ErrorKind, Result};
 use grafana_plugin_sdk::pluginv2::data_server::DataServer;
 use grafana_plugin_sdk::pluginv2::diagnostics_server::DiagnosticsServer;
 use grafana_plugin_sdk::pluginv2::resource_server::ResourceServer;
@@ -23,8 +24,6 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tracing_subscriber::prelude::*;
-
-use crate::error::{Error, ErrorKind, Result};
 
 const MAX_REQUEST_BYTES: usize = 64 << 20;
 
@@ -98,7 +97,7 @@ async fn orphaned() {
 /// The HTTP status that Grafana shows, and counts, for an error.
 fn status(error: &Error) -> i32 {
     match error.kind() {
-        ErrorKind::Invalid | ErrorKind::Limit | ErrorKind::TooLarge => 400,
+        ErrorKind::Invalid | ErrorKind::Limit | ErrorKind::TooLarge | ErrorKind::Crowded => 400,
         ErrorKind::Source | ErrorKind::Vanished => 502,
         ErrorKind::Timeout => 504,
         ErrorKind::Internal => 500,

@@ -1,30 +1,25 @@
 //! What Grafana's operator sets in grafana.ini, for all data sources. A key arrives as `GF_PLUGIN_<KEY>`.
 
-use std::time::Duration;
-
-use crate::error::{Error, Result};
-use crate::query::Settings;
-use crate::store::Allowed;
+use finelog_engine::{Decoding, LIMIT_SETTINGS, Settings};
+use finelog_model::error::{Error, Result};
+use finelog_store::Allowed;
 
 /// Holds a data source's settings to the operator's ceilings, directories and hosts.
 pub fn restrict(settings: &mut Settings) -> Result<()> {
     settings.allowed = Allowed { directories: list("allowed_directories"), hosts: list("allowed_hosts") };
-    let limits = &mut settings.limits;
-    if let Some(seconds) = ceiling("timeout_seconds")? {
-        limits.timeout = limits.timeout.min(Duration::from_secs(seconds as u64));
-    }
-    for (key, limit, unit) in [
-        ("memory_mib", &mut limits.memory_bytes, 1 << 20),
-        ("cache_mib", &mut limits.cache_bytes, 1 << 20),
-        ("max_concurrent_queries", &mut limits.concurrent_queries, 1),
-        ("max_rows", &mut limits.rows, 1),
-        ("max_answer_mib", &mut limits.answer_bytes, 1 << 20),
-        ("max_series", &mut limits.series, 1),
-    ] {
-        if let Some(ceiling) = ceiling(key)? {
-            *limit = (*limit).min(ceiling * unit);
+    for limit in &LIMIT_SETTINGS {
+        if let Some(ceiling) = ceiling(limit.ini_key)? {
+            let own = (limit.get)(&settings.limits);
+            (limit.set)(&mut settings.limits, own.min(ceiling));
         }
     }
+    settings.decoding = match value("page_decoder").as_deref() {
+        None | Some("on") => Decoding::Fastest,
+        Some("off") => Decoding::ArrowOnly,
+        Some(other) => {
+            return Err(Error::invalid(format!("page_decoder in grafana.ini must be on or off, not `{other}`")));
+        }
+    };
     Ok(())
 }
 

@@ -1,5 +1,9 @@
 //! `CallResource`: the lists that the editors suggest from, and a query's SQL.
 
+use finelog_engine::saved::{SavedFilter, read_filters, read_query};
+use finelog_engine::{Datasource, LabelValuesQuery, MACROS, Request, Vocabulary};
+use finelog_model::error::{Error, Result};
+use finelog_model::time::{Step, TimeRange};
 use futures::stream::{self, BoxStream, StreamExt};
 use grafana_plugin_sdk::pluginv2::resource_server::Resource;
 use grafana_plugin_sdk::pluginv2::{CallResourceRequest, CallResourceResponse, StringList};
@@ -8,11 +12,6 @@ use serde_json::{Value, json};
 use tonic::{Response, Status};
 
 use super::{Plugin, status};
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::query::{Datasource, LabelValuesQuery, Query, Request};
-use crate::sql::MACROS;
-use crate::time::{Step, TimeRange};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -22,7 +21,7 @@ struct Call {
     interval_ms: Option<i64>,
     metric: Option<String>,
     key: Option<String>,
-    filters: Option<Vec<Filter>>,
+    filters: Option<Vec<SavedFilter>>,
     query: Value,
 }
 
@@ -35,7 +34,7 @@ impl Resource for Plugin {
         request: tonic::Request<CallResourceRequest>,
     ) -> Result<Response<Self::CallResourceStream>, Status> {
         let CallResourceRequest { plugin_context, path, body, .. } = request.into_inner();
-        let outcome = async { route(&*self.instances.get(plugin_context)?, path.trim_matches('/'), &body).await };
+        let outcome = async { route(&*self.instances.get(plugin_context).await?, path.trim_matches('/'), &body).await };
         let (code, body) = match outcome.await {
             Ok(Some(body)) => (200, body),
             Ok(None) => (404, json!({ "message": format!("there is no resource {path}") })),
@@ -55,7 +54,7 @@ async fn route(source: &Datasource, path: &str, body: &[u8]) -> Result<Option<Va
     };
     let range = TimeRange::new(call.from.unwrap_or(TimeRange::ALL.from()), call.to.unwrap_or(TimeRange::ALL.to()))?;
     let (key, metric, filters) =
-        (call.key.unwrap_or_default(), call.metric.unwrap_or_default(), call.filters.unwrap_or_default());
+        (call.key.unwrap_or_default(), call.metric.unwrap_or_default(), read_filters(call.filters)?);
     let mut labels = LabelValuesQuery { key, metric, filters };
     Ok(Some(match path {
         "metrics" => json!(source.metrics(&labels.filters, range).await?),
@@ -68,14 +67,14 @@ async fn route(source: &Datasource, path: &str, body: &[u8]) -> Result<Option<Va
         "schema" => schema(source).await?,
         "sql" => {
             let step = call.interval_ms.filter(|ms| *ms > 0).map_or(Ok(Step::MINUTE), Step::new)?;
-            json!(source.explain(&Request { query: Query::from_json(call.query)?, range, step }).await?)
+            json!(source.explain(&Request { query: read_query(call.query)?, range, step }).await?)
         }
         _ => return Ok(None),
     }))
 }
 
 async fn schema(source: &Datasource) -> Result<Value> {
-    let (tables, functions) = source.vocabulary().await?;
+    let Vocabulary { tables, functions } = source.vocabulary().await?;
     let tables = tables.iter().map(|(name, schema)| {
         let columns = schema
             .fields()

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use base64::Engine;
+use finelog_model::error::{Error, Result};
 use futures::{Stream, StreamExt};
 use p521::ecdsa::signature::Verifier;
 use rustls::client::danger::HandshakeSignatureValid;
@@ -22,8 +23,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
-
-use crate::error::{Error, Result};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 

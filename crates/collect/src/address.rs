@@ -3,10 +3,9 @@
 use std::error::Error as _;
 use std::time::Duration;
 
+use finelog_model::error::{Error, Result};
+use finelog_model::time::format_duration;
 use url::Url;
-
-use crate::error::{Error, Result};
-use crate::time::format_duration;
 
 pub fn parse_http(text: &str) -> Result<Url> {
     let url = Url::parse(text).map_err(|cause| Error::invalid(format!("not an address ({cause})")))?;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use finelog_model::error::{Error, Result};
+use finelog_store::Access;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -16,8 +18,6 @@ use super::live_log::{LiveLog, LogSource};
 use super::queue::Queue;
 use super::replica::{DEFAULT_REPLICA, Replica};
 use super::report::{Reporter, Trouble, counted};
-use crate::error::{Error, Result};
-use crate::store::Access;
 
 /// About an hour of a serve with 1,000 series, in some 50 MB.
 const QUEUE_ROWS: usize = 250_000;
@@ -57,7 +57,11 @@ impl Collection {
             .collect();
 
         let stopping = Arc::new(AtomicBool::new(false));
-        let (log_ended, mut log_end) = oneshot::channel();
+        let (log_ended, log_end) = oneshot::channel();
+        // If there is a log, its thread drops the sender without a word only when it panics.
+        let has_log = log.is_some();
+        let unreported = move || if has_log { Err(Error::internal("the reader of the log panicked")) } else { Ok(()) };
+        let mut log_end = pin!(async { log_end.await.unwrap_or_else(|_| unreported()) });
         if let Some(source) = log {
             let (queue, reporter, stopping) = (Arc::clone(&queue), reporter.clone(), Arc::clone(&stopping));
             // Not one of the runtime's threads, which it would wait for while they block on a silent pipe.
@@ -70,10 +74,9 @@ impl Collection {
         let log_outcome = tokio::select! {
             () = &mut stop => {
                 stopping.store(true, Ordering::Relaxed);
-                timeout(LOG_GRACE, log_end).await.ok().and_then(Result::ok).unwrap_or(Ok(()))
+                timeout(LOG_GRACE, log_end).await.unwrap_or(Ok(()))
             }
             outcome = &mut log_end => {
-                let outcome = outcome.unwrap_or(Ok(()));
                 if !scrapers.is_empty() {
                     if let Err(error) = &outcome {
                         reporter.warn(format!("{error}; scraping goes on"));

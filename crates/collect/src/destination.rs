@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use finelog_model::error::{Error, Result};
+use finelog_store::Access;
 use tokio::task::block_in_place;
 
 use super::address;
@@ -10,8 +12,6 @@ use super::directory::{Directory, refuse_to_hide};
 use super::ingest::{Ingest, Verdict};
 use super::report::{Reporter, Trouble};
 use super::row::Row;
-use crate::error::{Error, Result};
-use crate::store::Access;
 
 /// The most rows to gather for one write.
 pub const ROWS_PER_WRITE: usize = 100_000;

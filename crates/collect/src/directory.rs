@@ -7,17 +7,17 @@
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use finelog_model::budget::Budget;
+use finelog_model::error::{Error, Result};
+use finelog_store::schema::VLLM_TABLE;
+use finelog_store::{Access, Allowed, Location, Snapshot, Store};
 use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::row::Row;
 use super::segment::{DRAFT_ENDING, RowOrder, write_segment};
 use super::stored_segment::StoredSegment;
-use crate::error::{Error, Result};
-use crate::store::schema::VLLM_TABLE;
-use crate::store::{Access, Allowed, Location, Store};
 
 /// This many neighbours of one level become one segment of the next.
 const MERGE_WIDTH: usize = 8;
@@ -163,9 +163,10 @@ pub async fn refuse_to_hide(to: &Path) -> Result<()> {
     let found = async {
         let location =
             Location::open(&Path::new(".").join(root).to_string_lossy(), &Access::default(), &Allowed::default())?;
-        Store::new(location, None, 0).telemetry(&Arc::default()).await?.time_span().await
+        let budget = Budget::unlimited();
+        Snapshot::of(&Store::new(location, None, 0)).telemetry(&budget).await?.time_span(&budget).await
     };
-    if found.await.is_err() {
+    if !matches!(found.await, Ok(Some(_))) {
         return Ok(());
     }
     Err(Error::invalid(format!(
@@ -218,8 +219,8 @@ fn lock(table: &Path) -> Result<File> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::collect::Kind;
-    use crate::collect::replica::Replica;
+    use crate::Kind;
+    use crate::replica::Replica;
 
     /// Rows whose names and times fall as they arrive, so that a segment's order is not theirs.
     fn rows(indexes: std::ops::Range<i64>) -> Vec<Row> {

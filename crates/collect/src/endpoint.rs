@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use finelog_model::error::{Error, Result};
+use finelog_model::time::now_ms;
 use itertools::Itertools;
 use reqwest::StatusCode;
 use reqwest::header::ACCEPT;
@@ -18,8 +20,6 @@ use super::report::{Reporter, Trouble};
 use super::scrape::{Page, PageReader, Scrape, remove_repeats};
 use super::series::SeriesPool;
 use super::snapshots::Snapshots;
-use crate::error::{Error, Result};
-use crate::time::now_ms;
 
 /// A Ray node's page is a few MiB.
 const MAX_PAGE_BYTES: usize = 128 << 20;

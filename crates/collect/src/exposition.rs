@@ -170,7 +170,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::collect::seeded;
+    use crate::seeded;
 
     fn sample(line: &str) -> SampleLine<'_> {
         match parse_line(line) {

@@ -4,6 +4,9 @@
 
 use std::path::PathBuf;
 
+use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::time::format_time;
+use finelog_store::Access;
 use indicatif::ProgressBar;
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
@@ -14,10 +17,7 @@ use super::saved_file::{self, Content, LogFile};
 use super::saved_scrapes::{self, SavedScrape};
 use super::series::SeriesPool;
 use super::snapshots::{Losses, Snapshots};
-use super::steps::{LogEnd, Steps};
-use crate::error::{Error, ErrorKind, Result};
-use crate::store::Access;
-use crate::time::format_time;
+use super::steps::{LogEnd, StepRows};
 
 /// How often a server that is busy or away is tried again: for about 16 s.
 const RETRIES: u32 = 6;
@@ -132,7 +132,7 @@ impl Output<'_> {
     /// Returns the number of steps. Each log is written apart, so that its requests to a server are always the same.
     async fn add_log(&mut self, SavedLog { name, mut file, end }: SavedLog, replica: Replica) -> Result<u64> {
         let reporter = self.reporter.about(&name);
-        let mut steps = Steps::new(replica, end, reporter.clone());
+        let mut steps = StepRows::new(replica, end, reporter.clone());
         let before = self.written + self.repeated;
         let outcome = loop {
             match file.next_line(|line| steps.read(line, &mut self.rows)) {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use finelog_model::error::{Error, Result};
+use finelog_store::{Access, Redactor, build_trusting};
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
@@ -11,8 +13,6 @@ use uuid::Uuid;
 use super::address;
 use super::row::Row;
 use super::text::excerpt;
-use crate::error::{Error, Result};
-use crate::store::{Access, Redactor, build_trusting};
 
 pub const MAX_ATTRIBUTES: usize = 64;
 /// The limit on a name, and on an attribute's key or value.
@@ -127,8 +127,8 @@ fn record(row: &Row) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::collect::replica::Replica;
-    use crate::collect::{Kind, labels_json};
+    use crate::replica::Replica;
+    use crate::{Kind, labels_json};
 
     fn rows(count: usize, replica: &str, label: &str) -> Vec<Row> {
         let row = Replica::new("j", replica).unwrap().row(1, Kind::Gauge, "a".into(), labels_json([("x", label)]));

@@ -15,7 +15,7 @@ use super::text::{excerpt, pattern, without_colour};
 const MARK: &str = "Iteration(";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Step {
+pub struct LoggedStep {
     pub index: i64,
     pub prefill_requests: i64,
     pub prefill_tokens: i64,
@@ -28,7 +28,7 @@ pub struct Step {
 #[derive(Debug, PartialEq)]
 pub struct Iteration {
     pub prefix: String,
-    pub step: Step,
+    pub step: LoggedStep,
     /// Whether Ray printed this line in place of several similar ones.
     pub deduplicated: bool,
 }
@@ -80,14 +80,14 @@ fn flatten_json(line: &str) -> Option<String> {
 }
 
 /// Leaves `rest` after the step, or where it stopped making sense.
-fn step(rest: &mut &str) -> Option<Step> {
+fn step(rest: &mut &str) -> Option<LoggedStep> {
     let mut count = |words: &str| {
         let (digits, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
         let count = digits.parse().ok()?;
         *rest = after.strip_prefix(words)?.trim_start_matches(' ');
         Some(count)
     };
-    Some(Step {
+    Some(LoggedStep {
         index: count("):")?,
         prefill_requests: count(" context requests,")?,
         prefill_tokens: count(" context tokens,")?,
@@ -127,7 +127,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::collect::seeded;
+    use crate::seeded;
 
     const COUNTS: &str =
         "Iteration(7): 3 context requests, 384 context tokens, 12 generation requests, 13 generation tokens";
@@ -148,7 +148,7 @@ mod tests {
             (", GPU KV cache usage: 41.2%, encoder inputs: 2, encoder output embeddings: 9", None),
             ("", None),
         ] {
-            let expected = Step {
+            let expected = LoggedStep {
                 index: 7,
                 prefill_requests: 3,
                 prefill_tokens: 384,
@@ -205,7 +205,7 @@ mod tests {
                 "{prefix}Iteration({}): {} context requests, {} context tokens, {} generation requests, {} generation tokens, iteration elapsed time: {elapsed:.2} ms",
                 n[0], n[1], n[2], n[3], n[4]
             );
-            let Step { index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms } = only(&line).unwrap().step;
+            let LoggedStep { index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms } = only(&line).unwrap().step;
             prop_assert_eq!([index, prefill_requests, prefill_tokens, decode_requests, decode_tokens], n);
             prop_assert_eq!(elapsed_ms, Some(elapsed));
         }
@@ -214,7 +214,7 @@ mod tests {
         fn a_cut_line_never_gives_a_wrong_number(cut in 0..140_usize, junk in r"(\x1b\[|[^\x00-\x7f]){0,3}") {
             let whole = format!("{COUNTS}, iteration elapsed time: 41.50 ms");
             let expected = only(&whole).unwrap().step;
-            let untimed = Step { elapsed_ms: None, ..expected };
+            let untimed = LoggedStep { elapsed_ms: None, ..expected };
             for found in parse_line(&format!("{}{junk}", &whole[..cut.min(whole.len())])).into_iter().flatten() {
                 prop_assert!([expected, untimed].contains(&found.step));
             }

@@ -29,6 +29,7 @@ mod saved_scrapes;
 mod scrape;
 mod segment;
 mod series;
+pub mod simulate;
 mod snapshots;
 mod steps;
 mod stored_segment;

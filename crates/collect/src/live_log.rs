@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use finelog_model::error::{Error, Result};
+use finelog_model::time::{format_duration, now_ms};
+
 use super::lines::Lines;
 use super::queue::Queue;
 use super::replica::Replica;
 use super::report::{Reporter, Trouble};
-use super::steps::{LogEnd, Steps};
+use super::steps::{LogEnd, StepRows};
 use super::tail::{Growth, Tail};
-use crate::error::{Error, Result};
-use crate::time::{format_duration, now_ms};
 
 const POLL: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 1 << 16;
@@ -50,7 +51,7 @@ impl LogSource {
 }
 
 pub struct LiveLog {
-    steps: Steps,
+    steps: StepRows,
     lines: Lines,
     queue: Arc<Queue>,
     reporter: Reporter,
@@ -72,7 +73,7 @@ impl LiveLog {
     ) -> Result<()> {
         let name = source.name();
         let reporter = reporter.about(&name);
-        let steps = Steps::new(replica, LogEnd::Now, reporter.clone());
+        let steps = StepRows::new(replica, LogEnd::Now, reporter.clone());
         let lines = Lines::default();
         let mut log =
             Self { steps, lines, queue, reporter, stopping, has_steps: false, lag: None, warned_of_zone: false };

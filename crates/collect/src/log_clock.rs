@@ -73,9 +73,9 @@ fn at_offset(written: NaiveDateTime, offset: FixedOffset) -> i64 {
 #[cfg(test)]
 mod tests {
     use arrow::array::timezone::Tz;
+    use finelog_model::time::{format_time, parse_time};
 
     use super::*;
-    use crate::time::{format_time, parse_time};
 
     fn read(zone: &str, end: &str, previous: Option<&str>, prefix: &str) -> Option<String> {
         let ms = |time| parse_time(time, 0).unwrap();

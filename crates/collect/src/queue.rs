@@ -111,8 +111,8 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::collect::Kind;
-    use crate::collect::replica::Replica;
+    use crate::Kind;
+    use crate::replica::Replica;
 
     #[test]
     fn a_full_queue_drops_its_oldest_scrapes_whole_and_counts_them_once() {

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
+use finelog_model::error::{Error, Result};
 use uuid::Uuid;
 
 use super::ingest::MAX_TEXT_BYTES;
 use super::row::{Kind, Row, labels_json};
-use crate::error::{Error, Result};
 
 /// The name of a job's only replica.
 pub const DEFAULT_REPLICA: &str = "0";

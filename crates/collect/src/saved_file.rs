@@ -5,6 +5,8 @@ use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
+use finelog_model::error::{Error, Result};
+use finelog_vllm::spelling::PREFIXES;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
@@ -12,8 +14,6 @@ use super::iteration;
 use super::lines::{Line, Lines};
 use super::scrape::{Page, PageReader};
 use super::series::SeriesPool;
-use crate::error::{Error, Result};
-use crate::vllm::spelling::PREFIXES;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use finelog_model::error::{Error, Result};
+use finelog_model::time::{MAX_TIME_MS, SCRAPE_SPREAD_MS, format_time};
 use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::scrape::{Page, Sample, Scrape, remove_repeats};
-use crate::error::{Error, Result};
-use crate::time::{MAX_TIME_MS, SCRAPE_SPREAD_MS, format_time};
 
 #[derive(Debug)]
 pub struct SavedScrape {
@@ -91,7 +91,7 @@ fn values(saved: &SavedScrape) -> impl Iterator<Item = impl PartialEq> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::collect::scrape::read_page;
+    use crate::scrape::read_page;
 
     fn dated(text: &str, given_ms: Option<i64>, modified_ms: i64) -> Result<Vec<SavedScrape>> {
         date("file", read_page(text)?, given_ms, modified_ms)

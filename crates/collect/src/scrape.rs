@@ -3,18 +3,18 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use finelog_model::error::{Error, Result};
 use foldhash::HashMap;
 
 use super::exposition::{Entry, parse_line};
 use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
 use super::lines::Line;
-use super::series::{Series, SeriesPool, is_vllm, series_of};
+use super::series::{ScrapedSeries, SeriesPool, is_vllm, series_of};
 use super::text::{excerpt, without_colour};
-use crate::error::{Error, Result};
 
 #[derive(Debug, Clone)]
 pub struct Sample {
-    pub series: Arc<Series>,
+    pub series: Arc<ScrapedSeries>,
     /// May be NaN or infinite.
     pub value: f64,
     /// The sample's own time, in milliseconds.
@@ -182,7 +182,7 @@ mod tests {
     /// Each sample as `name source_kind source_temporality`, with a star if it counts up from zero.
     fn kinds(text: &str) -> Vec<String> {
         let describe = |sample: &Sample| {
-            let Series { name, attributes_json, cumulative } = &*sample.series;
+            let ScrapedSeries { name, attributes_json, cumulative } = &*sample.series;
             let attributes: HashMap<String, String> = serde_json::from_str(attributes_json).unwrap();
             let star = if *cumulative { " *" } else { "" };
             format!("{name} {} {}{star}", attributes["source_kind"], attributes["source_temporality"])

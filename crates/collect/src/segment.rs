@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch, StringBuilder};
+use finelog_model::error::{Error, Result};
+use finelog_store::schema::telemetry_schema;
 use foldhash::{HashMap, HashMapExt};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
@@ -13,8 +15,6 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::row::Row;
-use crate::error::{Error, Result};
-use crate::store::schema::telemetry_schema;
 
 /// The footer key that marks a segment as ours. Others' segments may hold columns that a merge would lose.
 pub const WRITER_KEY: &str = "gpx_finelog.writer";

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
+use finelog_model::names;
+use finelog_vllm::catalogue::{self, MetricType};
+use finelog_vllm::spelling;
 use foldhash::{HashMap, HashSet};
 
 use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
 use super::row::labels_json;
-use crate::vllm::catalogue::{self, MetricType};
-use crate::vllm::spelling;
 
 /// The one prefix that Finelog removes. Ray's must stay, since it marks the bare counters.
 const REMOVED_PREFIX: &str = "vllm:";
 
 /// One series of one endpoint.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Series {
+pub struct ScrapedSeries {
     pub name: Arc<str>,
     pub attributes_json: Arc<str>,
     /// Whether the series counts up from zero.
@@ -23,10 +24,10 @@ pub struct Series {
 
 /// Lets the samples of many pages share their series.
 #[derive(Debug, Default)]
-pub struct SeriesPool(HashSet<Arc<Series>>);
+pub struct SeriesPool(HashSet<Arc<ScrapedSeries>>);
 
 impl SeriesPool {
-    pub fn share(&mut self, series: Series) -> Arc<Series> {
+    pub fn share(&mut self, series: ScrapedSeries) -> Arc<ScrapedSeries> {
         self.0.get(&series).cloned().unwrap_or_else(|| {
             let series = Arc::new(series);
             self.0.insert(Arc::clone(&series));
@@ -46,7 +47,11 @@ pub fn is_vllm(name: &str) -> bool {
 }
 
 /// None if Finelog would refuse the series for its size.
-pub fn series_of(exported: &str, labels: &[(String, String)], types: &HashMap<String, String>) -> Option<Series> {
+pub fn series_of(
+    exported: &str,
+    labels: &[(String, String)],
+    types: &HashMap<String, String>,
+) -> Option<ScrapedSeries> {
     let source_kind = declared_kind(exported, types).or_else(|| known_kind(exported)).unwrap_or("unknown");
     let cumulative = match source_kind {
         "counter" | "histogram" => true,
@@ -60,7 +65,7 @@ pub fn series_of(exported: &str, labels: &[(String, String)], types: &HashMap<St
     let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let attributes: Vec<_> = labels.chain(snapshot_attributes(source_kind, cumulative)).collect();
     let longest = attributes.iter().map(|(key, value)| key.len().max(value.len())).fold(name.len(), usize::max);
-    (attributes.len() <= MAX_ATTRIBUTES && longest <= MAX_TEXT_BYTES).then(|| Series {
+    (attributes.len() <= MAX_ATTRIBUTES && longest <= MAX_TEXT_BYTES).then(|| ScrapedSeries {
         cumulative: cumulative || spelling::resolve(&name).bare_counter,
         name: name.into(),
         attributes_json: labels_json(attributes),
@@ -88,7 +93,7 @@ fn known_kind(name: &str) -> Option<&'static str> {
     match type_of(&spelling.canonical) {
         Some(MetricType::Counter) if !spelling.bare_counter => Some("counter"),
         Some(MetricType::Counter | MetricType::Gauge) => Some("gauge"),
-        None if type_of(spelling::family(&spelling.canonical)) == Some(MetricType::Histogram) => Some("histogram"),
+        None if type_of(names::family(&spelling.canonical)) == Some(MetricType::Histogram) => Some("histogram"),
         _ => None,
     }
 }

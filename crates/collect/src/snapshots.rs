@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::replica::Replica;
 use super::row::{Kind, Row, labels_json};
 use super::scrape::{Sample, Scrape};
-use super::series::{Series, snapshot_attributes};
+use super::series::{ScrapedSeries, snapshot_attributes};
 
 /// What went wrong after the scrape, on the way to the destination.
 #[derive(Debug, Clone, Copy, Default)]
@@ -22,7 +22,7 @@ pub struct Losses {
 #[derive(Debug)]
 pub struct Snapshots {
     replica: Replica,
-    shown: HashSet<Arc<Series>>,
+    shown: HashSet<Arc<ScrapedSeries>>,
     /// The time of the last scrape that succeeded.
     previous_ms: Option<i64>,
     failed_scrapes: u64,
@@ -109,7 +109,7 @@ impl Snapshots {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::collect::scrape::read_page;
+    use crate::scrape::read_page;
 
     /// The samples as `time name value`, for one page a second. None is a scrape that failed.
     fn run(pages: &[Option<&str>]) -> Vec<String> {

@@ -6,16 +6,16 @@
 use std::sync::Arc;
 
 use chrono::Local;
+use finelog_model::error::{Error, Result};
+use finelog_model::time::now_ms;
 use foldhash::HashMap;
 
-use super::iteration::{self, Engine, Iteration, Step};
+use super::iteration::{self, Engine, Iteration, LoggedStep};
 use super::lines::Line;
 use super::log_clock::Clock;
 use super::replica::Replica;
 use super::report::Reporter;
 use super::row::{Kind, Row, labels_json};
-use crate::error::{Error, Result};
-use crate::time::now_ms;
 
 /// After these, malformed lines are only counted.
 const MALFORMED_LINES_SHOWN: u64 = 10;
@@ -34,7 +34,7 @@ pub enum LogEnd {
     Modified(i64),
 }
 
-pub struct Steps {
+pub struct StepRows {
     replica: Replica,
     reporter: Reporter,
     end: LogEnd,
@@ -54,11 +54,11 @@ struct EngineLog {
     second_ms: i64,
     /// How often the index has started again within that second.
     restarts: i64,
-    step: Option<Step>,
+    step: Option<LoggedStep>,
     batch_id: Arc<str>,
 }
 
-impl Steps {
+impl StepRows {
     pub fn new(replica: Replica, end: LogEnd, reporter: Reporter) -> Self {
         Self {
             replica,
@@ -161,8 +161,8 @@ impl Steps {
 }
 
 /// Compact and sorted by key, as a Finelog server stores a body.
-fn body_json(step: Step) -> String {
-    let Step { index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms } = step;
+fn body_json(step: LoggedStep) -> String {
+    let LoggedStep { index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms } = step;
     let elapsed = elapsed_ms.map(|ms| format!(r#""elapsed_ms":{},"#, serde_json::Value::from(ms))).unwrap_or_default();
     format!(
         r#"{{"decode_requests":{decode_requests},"decode_tokens":{decode_tokens},{elapsed}"index":{index},"prefill_requests":{prefill_requests},"prefill_tokens":{prefill_tokens}}}"#
@@ -174,7 +174,7 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
-    use crate::collect::lines::for_each_line;
+    use crate::lines::for_each_line;
 
     /// A step's line at `second` past 2026-03-14T09:26:00Z.
     fn logged(second: u32, index: i64) -> String {
@@ -186,7 +186,7 @@ mod tests {
 
     fn read(log: &str, end: LogEnd) -> Result<(Vec<Row>, Vec<String>)> {
         let (reporter, messages) = Reporter::recording();
-        let mut steps = Steps::new(Replica::new("job", "0").unwrap(), end, reporter);
+        let mut steps = StepRows::new(Replica::new("job", "0").unwrap(), end, reporter);
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
         for_each_line(log, |line| outcome = outcome.clone().and_then(|()| steps.read(line, &mut rows)));
         outcome.map(|()| (rows, messages.try_iter().collect()))

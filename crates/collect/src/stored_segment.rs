@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Float64Type;
+use finelog_model::error::{Error, Result};
+use finelog_store::parse_segment_name;
 use foldhash::HashSet;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -16,8 +18,6 @@ use parquet::file::statistics::Statistics;
 
 use super::row::{Kind, Row};
 use super::segment::WRITER_KEY;
-use crate::error::{Error, Result};
-use crate::store::parse_segment_name;
 
 #[derive(Debug, Clone)]
 pub struct StoredSegment {

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use finelog_metric::{Form, Plan, form};
+use finelog_model::answer::{Notice, Severity};
+use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::names;
+use finelog_model::time::{TimeRange, format_time};
+use finelog_vllm::catalogue;
 use itertools::Itertools;
 
-use super::datasource::Context;
-use super::form::Form;
-use super::inventory::{metrics, sightings};
-use super::plan::Plan;
-use super::{Notice, Severity, survey};
-use crate::error::{Error, ErrorKind, Result};
-use crate::time::{TimeRange, format_time};
-use crate::vllm::{catalogue, spelling};
+use crate::context::Context;
+use crate::inventory::{metrics, sightings};
 
 /// Every serve reports this gauge, from its first scrape on.
 const BEACON: &str = "num_requests_running";
@@ -21,13 +21,13 @@ const BEACON: &str = "num_requests_running";
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The forms of a metric that the query selected no rows of. An error if nothing knows its name.
-pub async fn forms(context: &Context<'_>, metric: &str, range: TimeRange) -> Result<BTreeSet<Form>> {
+pub async fn forms(context: &Context, metric: &str, range: TimeRange) -> Result<BTreeSet<Form>> {
     if let Some(form) = Form::known(metric) {
         return Ok(BTreeSet::from([form]));
     }
     for range in [range, TimeRange::ALL] {
         let forms =
-            survey::forms(sightings(context, Some(metric), &[], range).await?.iter().map(|run| &run.series), metric);
+            form::forms(sightings(context, Some(metric), &[], range).await?.iter().map(|seen| &seen.series), metric);
         if !forms.is_empty() {
             return Ok(forms);
         }
@@ -47,8 +47,8 @@ fn near_names<'a>(metric: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a
     near.sorted_by(|a, b| b.0.total_cmp(&a.0)).take(3).map(|(_, name)| name).collect()
 }
 
-/// `None` if the search is too large to be worth finishing.
-async fn patiently<T>(search: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+/// The result of a search that an answer can do without, or `None` if it is too slow or too large to finish.
+pub async fn patiently<T>(search: impl Future<Output = Result<T>>) -> Result<Option<T>> {
     match tokio::time::timeout(PATIENCE, search).await {
         Ok(Err(error)) if ![ErrorKind::Limit, ErrorKind::TooLarge].contains(&error.kind()) => Err(error),
         outcome => Ok(outcome.ok().and_then(Result::ok)),
@@ -56,15 +56,15 @@ async fn patiently<T>(search: impl Future<Output = Result<T>>) -> Result<Option<
 }
 
 /// Why the plan selects no sample in its range.
-pub async fn explain(context: &Context<'_>, plan: &Plan) -> Result<Notice> {
+pub async fn explain(context: &Context, plan: &Plan) -> Result<Notice> {
     let reason = patiently(reason(context, plan)).await?.unwrap_or_default();
     Ok(Notice::new(Severity::Empty, format!("{} has no samples in this range.{reason}", plan.metric)))
 }
 
-async fn reason(context: &Context<'_>, plan: &Plan) -> Result<String> {
+async fn reason(context: &Context, plan: &Plan) -> Result<String> {
     let Plan { metric, filters, range, .. } = plan;
     if metric != BEACON && !sightings(context, Some(BEACON), filters, *range).await?.is_empty() {
-        let family = spelling::family(metric);
+        let family = names::family(metric);
         let is_optional = catalogue::find(family).is_some()
             && !family.starts_with("prometheus_")
             && catalogue::FORWARDED.iter().all(|default| default.name != family);
@@ -76,10 +76,10 @@ async fn reason(context: &Context<'_>, plan: &Plan) -> Result<String> {
         let Ok(sightings) = sightings(context, Some(name), filters, TimeRange::ALL).await else {
             return Ok(String::new());
         };
-        if let Some(last) = sightings.iter().map(|run| run.last).filter(|last| *last < range.from()).max() {
+        if let Some(last) = sightings.iter().map(|seen| seen.last).filter(|last| *last < range.from()).max() {
             return Ok(format!(" The selection was last seen at {}.", format_time(last)));
         }
-        match sightings.iter().map(|run| run.first).min() {
+        match sightings.iter().map(|seen| seen.first).min() {
             Some(first) if first >= range.to() => {
                 return Ok(format!(" The selection was first seen at {}.", format_time(first)));
             }

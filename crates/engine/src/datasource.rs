@@ -1,258 +1,157 @@
-//! One data source: its store, its caches, and the limits that each request runs within.
+//! One data source, and each thing that can be asked of it.
 
-use std::panic::AssertUnwindSafe;
+use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use arrow::datatypes::SchemaRef;
+use finelog_model::answer::{Answer, Stat};
+use finelog_model::budget::Counted;
+use finelog_model::error::{Error, Result};
+use finelog_model::labels::Filter;
+use finelog_model::time::TimeRange;
+use finelog_series::SeriesCache;
+use finelog_sql::{SqlRunner, Vocabulary};
+use finelog_store::{Location, Store};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 
-use super::inventory::MetricEntry;
-use super::route::Refusals;
-use super::{
-    Answer, Format, LabelValuesQuery, MetricQuery, Query, Settings, SqlQuery, Stat, diagnose, health, inventory,
-    metric, sql,
-};
-use crate::error::{Error, ErrorKind, Result};
-use crate::labels::Filter;
-use crate::series::SeriesCache;
-use crate::sql::{Engine, Slots};
-use crate::store::schema::TELEMETRY_TABLE;
-use crate::store::{Counted, Location, Store, Table, Usage};
-use crate::time::{Step, TimeRange};
+use crate::context::{Context, Shared};
+use crate::explain::{self, Explanation};
+use crate::inventory::{self, MetricEntry};
+use crate::request::{LabelValuesQuery, Query, Request};
+use crate::route::Router;
+use crate::settings::Settings;
+use crate::supervisor::Supervisor;
+use crate::{default_range, diagnose, health, metric_query, sql_query};
 
-/// How often to list again when a compaction removes a file that a query was about to read.
-const ATTEMPTS: u32 = 8;
-
-#[derive(Debug, Clone)]
-pub struct Request {
-    pub query: Query,
-    pub range: TimeRange,
-    pub step: Step,
-}
-
-/// A query as SQL.
-#[derive(Debug, serde::Serialize)]
-pub struct Explanation {
-    /// For this data source, with macros for the range and the step.
-    pub sql: String,
-    /// For `finelog query`.
-    pub portable: String,
-    pub format: Format,
-}
-
+/// Each of its methods is one request, with a budget of its own. Dropping the future cancels the request.
 pub struct Datasource {
-    pub(super) settings: Settings,
-    pub(super) cache: Arc<SeriesCache>,
-    pub(super) engine: Engine,
-    pub(super) refusals: Refusals,
-    store: Arc<Store>,
-    slots: Arc<Slots>,
-}
-
-/// One attempt at a request. All its reads see the same segments.
-pub(super) struct Context<'a> {
-    pub source: &'a Datasource,
-    pub table: Table,
+    shared: Arc<Shared>,
+    supervisor: Supervisor,
 }
 
 impl Datasource {
+    /// It contacts nothing, but it blocks on the file system, to resolve links and to load certificates.
     pub fn open(settings: Settings) -> Result<Self> {
         let limits = &settings.limits;
-        let metadata_bytes = limits.cache_bytes / 8;
         let location = Location::open(&settings.source, &settings.access, &settings.allowed)?;
+        let is_server = location.server().is_some();
         for worker in &settings.workers.addresses {
-            if location.server().is_some() {
+            if is_server {
                 return Err(Error::invalid(
                     "workers read a directory or a bucket, and a server runs its own queries: remove the workers",
                 ));
             }
             settings.allowed.check_worker(worker)?;
         }
-        let store = Store::new(location, settings.table.clone(), metadata_bytes);
-        let cache = SeriesCache::new(limits.cache_bytes - metadata_bytes, limits.memory_bytes);
-        let engine = Engine::new(Arc::clone(&store), Arc::clone(&cache), limits.clone(), settings.workers.clone())?;
-        let slots = Slots::new(limits.concurrent_queries);
-        Ok(Self { settings, cache, engine, refusals: Refusals::default(), store, slots })
+        let (supervisor, metadata_bytes) = (Supervisor::new(limits, &location), limits.cache_bytes / 8);
+        let shared = Shared {
+            store: Store::new(location, settings.table.clone(), metadata_bytes),
+            cache: SeriesCache::new(limits.cache_bytes - metadata_bytes, settings.decoding),
+            runner: SqlRunner::new(&settings.workers)?,
+            router: Router::new(&settings, is_server),
+            lookback_ms: settings.lookback_ms,
+        };
+        Ok(Self { shared: Arc::new(shared), supervisor })
     }
 
-    /// A data source with the default settings.
-    #[cfg(test)]
-    pub fn at(source: &str) -> Result<Self> {
-        Self::open(Settings::from_json(&serde_json::json!({ "source": source }), &Default::default())?)
-    }
-
-    /// Answers one request, within the limits.
     pub async fn run(&self, request: &Request) -> Result<Answer> {
-        let Request { query, range, step } = request;
-        self.limited(async {
-            match query {
-                Query::Metric(query) => self.metric(query, *range, *step).await,
-                Query::Sql(query) => self.sql(query, *range, *step).await,
-                Query::Diagnose(filters) => diagnose::run(self, filters, *range).await,
-                Query::LabelValues(query) => inventory::as_table(self.values_of(query, *range).await?),
-                Query::MetricNames(filters) => inventory::as_table(
-                    self.metrics_in(filters, *range).await?.into_iter().map(|metric| metric.name).collect(),
-                ),
-            }
+        self.ask(request, request.clone(), |context, request| answer(context, request).boxed()).await
+    }
+
+    /// The request as SQL. It is not run.
+    pub async fn explain(&self, request: &Request) -> Result<Explanation> {
+        self.ask(&"the SQL of a query", request.clone(), |context, request| explain::run(context, request).boxed())
+            .await
+    }
+
+    /// The range that covers all the rows that `query` could read.
+    pub async fn default_range(&self, query: &Query) -> Result<TimeRange> {
+        self.ask(&"the span of the data", query.clone(), |context, query| default_range::of(context, query).boxed())
+            .await
+    }
+
+    pub async fn metrics(&self, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
+        let filters = filters.to_vec();
+        self.ask(&"the list of metrics", filters, move |context, filters| {
+            inventory::metrics(context, filters, range).boxed()
         })
         .await
     }
 
-    /// Answers a metric query as part of a request that is already running.
-    pub async fn metric(&self, query: &MetricQuery, range: TimeRange, step: Step) -> Result<Answer> {
-        self.measured(|context| async move { metric::run(&context, query, range, step).await }).await
-    }
-
-    /// Answers a SQL query as part of a request that is already running.
-    pub async fn sql(&self, query: &SqlQuery, range: TimeRange, step: Step) -> Result<Answer> {
-        self.measured(|context| async move { sql::run(&context, query, range, step).await }).await
-    }
-
-    pub async fn explain(&self, request: &Request) -> Result<Explanation> {
-        let Request { query, range, step } = request;
-        let explain = |context| async move {
-            match query {
-                Query::Metric(query) => metric::explain(&context, query, *range, *step).await,
-                Query::Sql(query) => sql::explain(&context, query, *range, *step).await,
-                _ => Err(Error::invalid("only metric and SQL queries can be shown as SQL")),
-            }
-        };
-        self.limited(self.attempt(&Arc::default(), explain)).await
-    }
-
-    pub async fn metrics(&self, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
-        self.limited(self.metrics_in(filters, range)).await
-    }
-
     pub async fn label_keys(&self, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
-        let list = |context| async move { inventory::label_keys(&context, query, range).await };
-        self.limited(self.attempt(&Arc::default(), list)).await
+        let query = query.clone();
+        self.ask(&"the list of labels", query, move |context, query| {
+            inventory::label_keys(context, query, range).boxed()
+        })
+        .await
     }
 
     pub async fn label_values(&self, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
-        self.limited(self.values_of(query, range)).await
+        let query = query.clone();
+        self.ask(&"a label's values", query, move |context, query| {
+            inventory::label_values(context, query, range).boxed()
+        })
+        .await
     }
 
     /// The tables with their columns, and the functions, that SQL can use.
-    pub async fn vocabulary(&self) -> Result<(Vec<(String, SchemaRef)>, Vec<String>)> {
-        self.limited(async { Ok((self.engine.schemas(&Arc::default()).await?, self.engine.function_names()?)) }).await
-    }
-
-    /// The range that covers all of `telemetry_v1`, and of any other telemetry table that `sql` names.
-    pub async fn time_span(&self, sql: &str) -> Result<TimeRange> {
-        let cover = |context: Context<'_>| {
-            let table = context.table;
-            async move {
-                let mut span = table.time_span().await?;
-                let names = if sql.contains(TELEMETRY_TABLE) { self.store.table_names().await? } else { Vec::new() };
-                let is_other =
-                    |name: &&String| name.starts_with(&format!("{TELEMETRY_TABLE}.")) && **name != table.name;
-                for name in names.iter().filter(is_other).filter(|name| sql.contains(name.as_str())) {
-                    let other = self.store.table(name, &table.usage).await?.time_span().await?;
-                    span = TimeRange::new(span.from().min(other.from()), span.to().max(other.to()))?;
-                }
-                Ok(span)
-            }
-        };
-        self.limited(self.attempt(&Arc::default(), cover)).await
+    pub async fn vocabulary(&self) -> Result<Vocabulary> {
+        self.ask(&"the list of tables", (), |context, ()| Vocabulary::of(context.snapshot(), &context.budget).boxed())
+            .await
     }
 
     /// Says what the source holds, having read some of it.
     pub async fn check_health(&self) -> Result<String> {
-        self.limited(async {
-            let found = self.attempt(&Arc::default(), |context| health::check(&self.store, context.table)).await?;
-            Ok(match self.engine.check_workers().await? {
-                0 => found,
-                workers => format!("{found} Workers that answer: {workers}."),
-            })
-        })
-        .await
+        self.ask(&"the health check", (), |context, ()| health::check(context).boxed()).await
     }
 
-    async fn metrics_in(&self, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
-        self.attempt(&Arc::default(), |context| async move { inventory::metrics(&context, filters, range).await }).await
-    }
-
-    async fn values_of(&self, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
-        self.attempt(&Arc::default(), |context| async move { inventory::label_values(&context, query, range).await })
-            .await
-    }
-
-    /// Waits for a slot, and turns a panic or a timeout into this request's error.
-    async fn limited<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let limits = &self.settings.limits;
-        let deadline = tokio::time::Instant::now() + limits.timeout;
-        let seconds = limits.timeout.as_secs();
-        let crowded = || {
-            Error::limit(format!(
-                "the limit of {} concurrent queries stayed full for most of the {seconds} s allowed: try again, or raise maxConcurrentQueries",
-                limits.concurrent_queries
-            ))
-        };
-        let slot = tokio::time::timeout_at(deadline, self.slots.take()).await.map_err(|_| crowded())??;
-        // The query ahead may give up its slot only as it times out, which leaves this one no time of its own.
-        let started_late = tokio::time::Instant::now() + limits.timeout / 4 > deadline;
-        let work = slot.holding(Box::pin(work));
-        let outcome = tokio::time::timeout_at(deadline, AssertUnwindSafe(work).catch_unwind()).await.map_err(|_| {
-            if started_late {
-                return crowded();
-            }
-            let location = self.store.location();
-            let stalled =
-                if location.is_local() { String::new() } else { format!(", check that {location} has not stalled") };
-            let message = format!(
-                "the query ran past the time limit of {seconds} s: narrow it{stalled}, or raise timeoutSeconds"
-            );
-            Error::new(ErrorKind::Timeout, message)
-        })?;
-        outcome.unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(Error::internal(text.unwrap_or("the query panicked")))
-        })
-    }
-
-    async fn attempt<'a, T, F: Future<Output = Result<T>>>(
-        &'a self,
-        usage: &Arc<Usage>,
-        work: impl Fn(Context<'a>) -> F,
+    /// Calls `work` with `argument` and a new context, once for each attempt that the supervisor makes.
+    async fn ask<A: Send + Sync + 'static, T: Send + 'static>(
+        &self,
+        subject: &(dyn Display + Sync),
+        argument: A,
+        work: impl for<'a> Fn(&'a Context, &'a A) -> BoxFuture<'a, Result<T>> + Send + Sync + 'static,
     ) -> Result<T> {
-        let mut attempts = 0;
-        loop {
-            let outcome = match self.store.telemetry(usage).await {
-                Ok(table) if table.segments.is_empty() && table.location().server().is_none() => Err(table.no_rows()),
-                Ok(table) => work(Context { source: self, table }).await,
-                Err(error) => Err(error),
-            };
-            attempts += 1;
-            match outcome {
-                Err(error) if error.kind() == ErrorKind::Vanished && attempts < ATTEMPTS => {
-                    tokio::time::sleep(Duration::from_millis(1 << attempts)).await;
-                }
-                outcome => return outcome,
-            }
-        }
+        let (shared, job) = (Arc::clone(&self.shared), Arc::new((work, argument)));
+        let attempt = move |budget| {
+            let (context, job) = (Context::new(Arc::clone(&shared), budget), Arc::clone(&job));
+            async move { (job.0)(&context, &job.1).await }.boxed()
+        };
+        self.supervisor.run(subject, attempt).await
     }
+}
 
-    async fn measured<'a, F: Future<Output = Result<Answer>>>(
-        &'a self,
-        work: impl Fn(Context<'a>) -> F,
-    ) -> Result<Answer> {
-        let (usage, started) = (Arc::default(), Instant::now());
-        let mut answer = self.attempt(&usage, work).await?;
-        let counted = |name, what, unit| Stat { name, value: usage.get(what) as f64, unit };
-        answer.stats = vec![
-            Stat { name: "Time in the backend", value: started.elapsed().as_secs_f64() * 1e3, unit: "ms" },
-            counted("Bytes read", Counted::BytesRead, "bytes"),
-        ];
-        answer.stats.extend(match self.store.location().server() {
-            Some(_) => vec![counted("Calls to the server", Counted::ServerCalls, "short")],
-            None => vec![
-                counted("Segments in range", Counted::Segments, "short"),
-                counted("Cache hits", Counted::CacheHits, "short"),
-                counted("Cache misses", Counted::CacheMisses, "short"),
-            ],
-        });
-        Ok(answer)
+async fn answer(context: &Context, request: &Request) -> Result<Answer> {
+    let (started, range, step) = (Instant::now(), request.range, request.step);
+    let answer = match &request.query {
+        Query::Metric(query) => metric_query::run(context, query, range, step).await?,
+        Query::Sql(query) => sql_query::run(context, query, range, step).await?,
+        Query::Diagnose(filters) => diagnose::run(context, filters, range).await?,
+        Query::LabelValues(query) => inventory::as_table(inventory::label_values(context, query, range).await?)?,
+        Query::MetricNames(filters) => {
+            let metrics = inventory::metrics(context, filters, range).await?;
+            inventory::as_table(metrics.into_iter().map(|metric| metric.name).collect())?
+        }
+    };
+    Ok(Answer { stats: stats(context, started), ..answer })
+}
+
+fn stats(context: &Context, started: Instant) -> Vec<Stat> {
+    let counted = |name, what, unit| Stat { name, value: context.budget.usage().get(what) as f64, unit };
+    let mut stats = vec![
+        Stat { name: "Time in the backend", value: started.elapsed().as_secs_f64() * 1e3, unit: "ms" },
+        Stat { name: "Peak memory", value: context.budget.peak_bytes() as f64, unit: "bytes" },
+        counted("Bytes read", Counted::BytesRead, "bytes"),
+    ];
+    if context.snapshot().location().server().is_some() {
+        stats.push(counted("Calls to the server", Counted::ServerCalls, "short"));
+    } else {
+        stats.extend([
+            counted("Segments in range", Counted::Segments, "short"),
+            counted("Cache hits", Counted::CacheHits, "short"),
+            counted("Cache misses", Counted::CacheMisses, "short"),
+        ]);
     }
+    stats
 }

@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use finelog_metric::plan::row_names;
+use finelog_metric::{Aggregation, Form, Function, form, legend};
+use finelog_model::answer::{Answer, Body};
+use finelog_model::error::{Error, Result};
+use finelog_model::labels::Filter;
+use finelog_model::read::{Selector, SeriesReader, Sighting};
+use finelog_model::time::TimeRange;
+use finelog_vllm::catalogue::{self, MetricType};
+use finelog_vllm::spelling;
 use serde::Serialize;
 
-use super::datasource::Context;
-use super::form::{self, Form};
-use super::plan::row_names;
-use super::{Aggregation, Answer, Body, Function, LabelValuesQuery, legend};
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::series::{Run, Selection, Series};
-use crate::time::TimeRange;
-use crate::vllm::catalogue::{self, MetricType};
-use crate::vllm::spelling;
+use crate::context::Context;
+use crate::request::LabelValuesQuery;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,22 +32,22 @@ pub struct MetricEntry {
 }
 
 /// Sightings of the series of `metric`, or of any metric, that pass `filters` and overlap `range`.
-pub(super) async fn sightings(
-    context: &Context<'_>,
+pub async fn sightings(
+    context: &Context,
     metric: Option<&str>,
     filters: &[Filter],
     range: TimeRange,
-) -> Result<Vec<Arc<Run>>> {
-    let selection = Selection::matching(metric.map(row_names).as_ref(), filters).without_samples();
-    let keep =
-        |series: &Series| series.matches(filters) && metric.is_none_or(|metric| Form::of(series, metric).is_some());
-    context.source.cache.runs(&context.table, range, &selection, &keep).await
+) -> Result<Vec<Sighting>> {
+    let selector = Selector::new(metric.map(row_names), filters.to_vec(), range);
+    let mut sightings = context.reader.list(&selector, &context.budget).await?;
+    sightings.retain(|seen| metric.is_none_or(|metric| Form::of(&seen.series, metric).is_some()));
+    Ok(sightings)
 }
 
-pub(super) async fn metrics(context: &Context<'_>, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
+pub async fn metrics(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
     let sightings = sightings(context, None, filters, range).await?;
     let mut forms: BTreeMap<&str, BTreeSet<Form>> = BTreeMap::new();
-    for series in sightings.iter().map(|run| &run.series) {
+    for series in sightings.iter().map(|seen| &seen.series) {
         forms.entry(series.family()).or_default().extend(Form::of(series, series.family()));
     }
     let entry = |(name, forms): (&str, BTreeSet<Form>)| {
@@ -64,37 +65,30 @@ pub(super) async fn metrics(context: &Context<'_>, filters: &[Filter], range: Ti
     Ok(forms.into_iter().filter_map(entry).collect())
 }
 
-async fn selected(context: &Context<'_>, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<Arc<Run>>> {
+async fn selected(context: &Context, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<Sighting>> {
     let metric = spelling::resolve(query.metric.trim()).canonical;
     sightings(context, Some(metric.as_str()).filter(|metric| !metric.is_empty()), &query.filters, range).await
 }
 
-pub(super) async fn label_keys(
-    context: &Context<'_>,
-    query: &LabelValuesQuery,
-    range: TimeRange,
-) -> Result<Vec<String>> {
+pub async fn label_keys(context: &Context, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
     let sightings = selected(context, query, range).await?;
     // A bucket's bound is neither a filter nor a group.
-    let keys =
-        sightings.iter().flat_map(|run| run.series.label_keys().filter(|key| *key != "le" || run.series.le.is_none()));
+    let keys = sightings
+        .iter()
+        .flat_map(|seen| seen.series.label_keys().filter(|key| *key != "le" || seen.series.le.is_none()));
     Ok(keys.collect::<BTreeSet<_>>().into_iter().map(String::from).collect())
 }
 
-pub(super) async fn label_values(
-    context: &Context<'_>,
-    query: &LabelValuesQuery,
-    range: TimeRange,
-) -> Result<Vec<String>> {
+pub async fn label_values(context: &Context, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
     if query.key.is_empty() {
         return Err(Error::invalid("the query names no label: set its key, for example to job_id"));
     }
     let sightings = selected(context, query, range).await?;
-    let values = sightings.iter().map(|run| run.series.label(&query.key)).filter(|value| !value.is_empty());
+    let values = sightings.iter().map(|seen| seen.series.label(&query.key)).filter(|value| !value.is_empty());
     Ok(values.collect::<BTreeSet<_>>().into_iter().map(String::from).collect())
 }
 
-pub(super) fn as_table(values: Vec<String>) -> Result<Answer> {
+pub fn as_table(values: Vec<String>) -> Result<Answer> {
     let column: ArrayRef = Arc::new(StringArray::from(values));
     Ok(Answer::new(Body::Table(RecordBatch::try_from_iter([("value", column)])?)))
 }

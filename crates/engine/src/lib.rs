@@ -1,32 +1,37 @@
-//! Answers saved queries.
+//! One request in, one answer out.
 //!
-//! A metric query becomes a [`plan::Plan`]. `translate/` writes the plan as SQL, which users see and
-//! servers and workers run. `fold/` computes the same answer straight from `series/`.
+//! A door, such as Grafana's protocol or the command line, reads a [`Request`] and [`Settings`] with [`saved`], and asks
+//! a [`Datasource`]. The supervisor admits the request and gives it a budget. Each attempt at it gets a context, which
+//! holds that budget and a snapshot of the store. The route says where its work is done.
 
 mod absence;
-mod answer;
+mod admission;
+mod context;
 mod datasource;
+mod default_range;
 mod diagnose;
-mod fold;
-mod form;
+mod expansion;
+mod explain;
 mod health;
 mod inventory;
-mod legend;
-mod lines;
-mod metric;
-mod model;
+mod metric_query;
 mod pivot;
-mod plan;
+mod request;
 mod route;
+pub mod saved;
 mod settings;
-mod sql;
-mod survey;
-mod translate;
-
+mod slow_log;
+mod sql_query;
+mod supervisor;
 #[cfg(test)]
 mod tests;
+mod threads;
 
-pub use answer::*;
-pub use datasource::{Datasource, Explanation, Request};
-pub use model::*;
-pub use settings::Settings;
+pub use datasource::Datasource;
+pub use explain::Explanation;
+pub use finelog_series::Decoding;
+pub use finelog_sql::{MACROS, Vocabulary};
+pub use inventory::MetricEntry;
+pub use request::{Format, LabelValuesQuery, Query, Request, SqlQuery};
+pub use settings::{LIMIT_SETTINGS, LimitSetting, Placement, Settings};
+pub use threads::STACK_BYTES;

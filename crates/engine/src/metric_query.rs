@@ -1,40 +1,53 @@
-//! Runs a metric query: finds its metric's form, plans it, computes it, and says what to know about it.
+//! Answers a metric query: finds its metric's form, plans it, computes it, and says what to know about the answer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use arrow::array::RecordBatch;
+use finelog_metric::survey::{self, Survey};
+use finelog_metric::{BareLines, Form, Input, MetricQuery, Plan, Purpose, form, legend, plan, translate};
+use finelog_model::answer::{Answer, Body, Line, Notice, Severity, Shape};
+use finelog_model::budget::Reservation;
+use finelog_model::error::{Error, Result};
+use finelog_model::labels::Filter;
+use finelog_model::limits::MAX_POINTS;
+use finelog_model::time::{Step, TimeRange, format_duration};
+use finelog_sql::{Rows, Views};
 use futures::FutureExt;
 
-use super::datasource::Context;
-use super::form::Form;
-use super::lines::Lines;
-use super::plan::{self, Operation, Plan, Statistic};
-use super::survey::{self, Survey};
-use super::translate::{Purpose, translate};
-use super::{Answer, Body, Explanation, Format, MetricQuery, Notice, Series, Severity, Shape, absence, fold, legend};
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::limits::{Limits, MAX_POINTS};
-use crate::series::{Producer, Selection, gather, varies_within_producer};
-use crate::sql::{Expansion, Statement, Views};
-use crate::time::{Step, TimeRange, format_duration};
+use crate::context::Context;
+use crate::route::{Place, Reads};
+use crate::{absence, expansion};
 
+/// Whether a step that is finer than the scrapes may be widened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Widening {
     ToCadence,
     Never,
 }
 
+/// A metric query with its range and step, before anything is known of its metric's rows.
+pub struct Question<'a> {
+    query: &'a MetricQuery,
+    /// The canonical name.
+    pub metric: String,
+    pub range: TimeRange,
+    asked_step: Step,
+    lookback_ms: i64,
+    widening: Widening,
+}
+
+/// The numbers of a metric query, as a panel and a SQL query's `with` both use them.
 pub struct Evaluated {
     pub plan: Plan,
-    pub lines: Lines,
+    pub lines: BareLines,
     pub notices: Vec<Notice>,
     /// Why the answer is empty, if the samples in the range tell.
     why_empty: Option<Notice>,
+    /// Pays for `lines`.
+    _memory: Reservation,
 }
 
 impl Evaluated {
-    pub async fn why_empty(&self, context: &Context<'_>) -> Result<Option<Notice>> {
+    pub async fn why_empty(&self, context: &Context) -> Result<Option<Notice>> {
         match &self.why_empty {
             _ if !self.lines.lines.is_empty() => Ok(None),
             Some(notice) => Ok(Some(notice.clone())),
@@ -43,163 +56,129 @@ impl Evaluated {
     }
 }
 
-pub async fn run(context: &Context<'_>, query: &MetricQuery, range: TimeRange, step: Step) -> Result<Answer> {
-    let mut evaluated = evaluate(context, query, range, step, Widening::ToCadence).await?;
+pub async fn run(context: &Context, query: &MetricQuery, range: TimeRange, step: Step) -> Result<Answer> {
+    let mut evaluated = Question::new(context, query, range, step, Widening::ToCadence)?.evaluate(context).await?;
     evaluated.notices.extend(evaluated.why_empty(context).await?);
     let Evaluated { plan, lines, notices, .. } = evaluated;
     let unit = legend::unit(&plan);
-    let series = lines.lines.into_iter().map(|line| {
-        let labels = plan.label_keys().map(String::from).zip(line.labels).enumerate();
+    let lines = lines.lines.into_iter().map(|bare| {
+        let labels = plan.label_keys().map(String::from).zip(bare.labels).enumerate();
         let labels = labels.filter(|(index, (_, value))| *index < plan.group_by.len() || !value.is_empty());
         let labels = labels.map(|(_, label)| label).collect();
-        let series =
-            Series { name: plan.metric.clone(), labels, legend: None, unit: unit.clone(), points: line.points };
-        Series { legend: Some(legend::of_metric(&query.legend, &plan, &series)), ..series }
+        let line = Line { name: plan.metric.clone(), labels, legend: None, unit: unit.clone(), points: bare.points };
+        Line { legend: Some(legend::of_metric(&query.legend, &plan, &line)), ..line }
     });
     let shape = match (plan.step, plan.statistic()) {
         (None, _) => Shape::Instant,
-        (_, Some(Statistic::Heatmap)) => Shape::Heatmap,
-        _ => Shape::Lines,
+        (_, Some(plan::Statistic::Heatmap)) => Shape::Heatmap,
+        _ => Shape::TimeSeries,
     };
     let sql = translate(&plan, Purpose::Reading, "");
-    Ok(Answer { notices, sql, step: plan.step, ..Answer::new(Body::Series(shape, series.collect())) })
+    Ok(Answer { notices, sql, step: plan.step, ..Answer::new(Body::Lines(shape, lines.collect())) })
 }
 
-pub async fn explain(context: &Context<'_>, query: &MetricQuery, range: TimeRange, step: Step) -> Result<Explanation> {
-    let Evaluated { plan, .. } = evaluate(context, query, range, step, Widening::ToCadence).await?;
-    Ok(Explanation {
-        sql: translate(&plan, Purpose::Editing { panel_step: step }, ""),
-        portable: expand(context, translate(&plan, Purpose::Reading, ""), &plan.filters, range, Views::Plain)?,
-        format: Format::TimeSeries,
-    })
-}
+impl<'a> Question<'a> {
+    pub fn new(
+        context: &Context,
+        query: &'a MetricQuery,
+        range: TimeRange,
+        step: Step,
+        widening: Widening,
+    ) -> Result<Self> {
+        let lookback_ms = plan::lookback_ms(query, range, context.shared.lookback_ms);
+        Ok(Self { query, metric: plan::metric_name(query)?, range, asked_step: step, lookback_ms, widening })
+    }
 
-pub async fn evaluate(
-    context: &Context<'_>,
-    query: &MetricQuery,
-    range: TimeRange,
-    asked: Step,
-    widening: Widening,
-) -> Result<Evaluated> {
-    let scan = range.scan(plan::lookback_ms(query, range, context.source.settings.lookback_ms));
-    context.routed(scan, |views| evaluate_with(context, query, range, asked, widening, views).boxed()).await
-}
+    pub fn filters(&self) -> &[Filter] {
+        &self.query.filters
+    }
 
-async fn evaluate_with(
-    context: &Context<'_>,
-    query: &MetricQuery,
-    range: TimeRange,
-    asked: Step,
-    widening: Widening,
-    views: Views,
-) -> Result<Evaluated> {
-    let source = context.source;
-    let metric = plan::metric_name(query)?;
-    let lookback_ms = plan::lookback_ms(query, range, source.settings.lookback_ms);
-    let step = asked.covering(range.width() as f64 / MAX_POINTS as f64);
-    let make_plan = async |mut forms: BTreeSet<Form>| {
-        if forms.is_empty() {
-            forms = absence::forms(context, &metric, range).await?;
+    /// The range of the rows that the answer depends on.
+    pub fn scan(&self) -> TimeRange {
+        self.range.scan(self.lookback_ms)
+    }
+
+    /// The asked step, or a multiple of it that gives no more than the most points.
+    fn step(&self) -> Step {
+        self.asked_step.covering(self.range.width() as f64 / MAX_POINTS as f64)
+    }
+
+    /// `forms` are those of the selected series. Without any, the plan is for what else is known of the metric.
+    pub async fn plan(&self, context: &Context, forms: &BTreeSet<Form>) -> Result<Plan> {
+        let plan = |forms| Plan::new(self.query, forms, self.range, self.step(), self.lookback_ms);
+        if forms.is_empty() { plan(&absence::forms(context, &self.metric, self.range).await?) } else { plan(forms) }
+    }
+
+    /// Whether the plan's step depends on how often its metric is scraped.
+    pub fn may_widen(&self, plan: &Plan) -> bool {
+        self.widening == Widening::ToCadence && plan.counts_whole_deltas()
+    }
+
+    pub fn widen(&self, plan: &mut Plan, survey: &Survey) {
+        if self.may_widen(plan) {
+            plan.step = survey.wider_step(plan).or(plan.step);
         }
-        Plan::new(query, &forms, range, step, lookback_ms)
-    };
-    let widen = |plan: &mut Plan, survey: &Survey| {
-        plan.step = survey.wider_step(plan).filter(|_| widening == Widening::ToCadence).or(plan.step);
-    };
+    }
 
-    let (mut plan, survey, mut lines);
-    if views == Views::Native {
-        let producers = producers(context, &metric, query, range.scan(lookback_ms)).await?;
-        let selected = producers.iter().flat_map(Producer::series).filter(|series| series.matches(&query.filters));
-        plan = make_plan(survey::forms(selected, &metric)).await?;
-        let (folded, tallies) = fold::fold(&plan, producers, &source.settings.limits).await?;
-        survey = Survey::new(&plan, tallies);
-        widen(&mut plan, &survey);
-        lines = match plan.operation {
-            Operation::Observations(_) => compute_in_sql(context, &plan, views).await?,
-            _ => folded.finish(&plan, &source.settings.limits)?,
+    pub async fn evaluate(&self, context: &Context) -> Result<Evaluated> {
+        let compute = |place: Place| match place.views() {
+            Views::Native => self.fold(context).boxed(),
+            Views::Plain => self.run_as_sql(context, place).boxed(),
         };
-    } else {
-        let sql = survey::sql(&metric, &query.filters, range, lookback_ms);
-        let tallies = survey::tallies(&execute(context, sql, &query.filters, range, views).await?)?;
-        plan = make_plan(survey::forms(tallies.iter().map(|tally| &tally.series), &metric)).await?;
+        let (plan, survey, mut lines) = context.shared.router.run(Reads::Deltas(self.scan()), compute).await?;
+        lines.sort(&plan);
+        context.budget.limits().check_answer(lines.lines.len(), lines.points())?;
+
+        let mut notices = survey.notices(&plan);
+        notices.extend(lines.caveats.notices(&self.metric));
+        if plan.step.is_some() && self.step() != self.asked_step {
+            let step = format_duration(self.step().ms());
+            notices.push(Notice::new(
+                Severity::Info,
+                format!("The step was widened to {step} to stay within {MAX_POINTS} points."),
+            ));
+        }
+        let memory = context.budget.reserve(lines.bytes())?;
+        Ok(Evaluated { why_empty: survey.why_empty(&plan), plan, lines, notices, _memory: memory })
+    }
+
+    async fn fold(&self, context: &Context) -> Result<(Plan, Survey, BareLines)> {
+        let budget = &context.budget;
+        let input = Input::read(&context.reader, &self.metric, self.filters(), self.scan(), budget).await?;
+        let mut plan = self.plan(context, &input.forms).await?;
+        let (folded, survey) = input.fold(&plan, budget).await?;
+        self.widen(&mut plan, &survey);
+        let lines = folded.finish(&plan, budget).await?;
+        Ok((plan, survey, lines))
+    }
+
+    async fn run_as_sql(&self, context: &Context, place: Place) -> Result<(Plan, Survey, BareLines)> {
+        let sql = survey::sql(&self.metric, self.filters(), self.range, self.lookback_ms);
+        let tallies = survey::tallies(&self.execute(context, sql, place).await?.batch)?;
+        let mut plan =
+            self.plan(context, &form::forms(tallies.iter().map(|tally| &tally.series), &self.metric)).await?;
         let has_rows = !tallies.is_empty();
-        survey = Survey::new(&plan, tallies);
-        widen(&mut plan, &survey);
-        lines = if has_rows { compute_in_sql(context, &plan, views).await? } else { Lines::default() };
+        let survey = Survey::new(&plan, tallies);
+        self.widen(&mut plan, &survey);
+        let mut lines = BareLines::default();
+        if has_rows {
+            lines = BareLines::read(
+                &plan,
+                &self.execute(context, translate(&plan, Purpose::Running, ""), place).await?.batch,
+            )?;
+        }
+        Ok((plan, survey, lines))
     }
-    lines.sort(&plan);
-    let points = lines.lines.iter().map(|line| line.points.len()).sum();
-    check_size(lines.lines.len(), points, &source.settings.limits)?;
 
-    let mut notices = survey.notices(&plan);
-    notices.extend(lines.caveats.notices(&metric));
-    if plan.step.is_some() && step != asked {
-        let text =
-            format!("The step was widened to {} to stay within {MAX_POINTS} points.", format_duration(step.ms()));
-        notices.push(Notice::new(Severity::Info, text));
+    async fn execute(&self, context: &Context, sql: String, place: Place) -> Result<Rows> {
+        let sql = expansion::of_own_sql(context, sql, self.filters(), self.range).await?;
+        let rows = context.run_sql(&sql, &[], place).await?;
+        if rows.truncated {
+            return Err(Error::limit(format!(
+                "the answer has more than the limit of {} rows: widen the step, group by fewer labels, or raise maxRows",
+                context.budget.limits().rows
+            )));
+        }
+        Ok(rows)
     }
-    Ok(Evaluated { why_empty: survey.why_empty(&plan), plan, lines, notices })
-}
-
-pub fn check_size(series: usize, points: usize, limits: &Limits) -> Result<()> {
-    if series > limits.series {
-        return Err(Error::limit(format!(
-            "the answer has more than the limit of {} series: group by fewer labels, add a filter, or raise maxSeries",
-            limits.series
-        )));
-    }
-    if points.saturating_mul(size_of::<(i64, f64)>()) > limits.answer_bytes {
-        return Err(Error::limit(format!(
-            "the answer is larger than the limit of {} MiB: widen the step, group by fewer labels, or raise maxAnswerMiB",
-            limits.answer_bytes >> 20
-        )));
-    }
-    Ok(())
-}
-
-async fn producers(context: &Context<'_>, metric: &str, query: &MetricQuery, scan: TimeRange) -> Result<Vec<Producer>> {
-    let selection = Selection::matching(Some(&plan::row_names(metric)), &query.filters);
-    let early = || query.filters.iter().filter(|filter| !varies_within_producer(&filter.key));
-    let runs = context.source.cache.runs(&context.table, scan, &selection, &|series| series.matches(early())).await?;
-    let mut producers = gather(runs, scan);
-    producers.retain(|producer| producer.series().any(|series| Form::of(series, metric).is_some()));
-    Ok(producers)
-}
-
-async fn compute_in_sql(context: &Context<'_>, plan: &Plan, views: Views) -> Result<Lines> {
-    Lines::read(plan, &execute(context, translate(plan, Purpose::Running, ""), &plan.filters, plan.range, views).await?)
-}
-
-/// Spells out the view in our own SQL, whose WHERE already has `filters`.
-pub fn expand(
-    context: &Context<'_>,
-    sql: String,
-    filters: &[Filter],
-    range: TimeRange,
-    views: Views,
-) -> Result<String> {
-    let mut statement = Statement::parse(sql)?;
-    statement.demands(filters);
-    let lookback_ms = context.source.settings.lookback_ms;
-    Expansion { views, table: &context.table.name, range, lookback_ms, filters: &[], subqueries: &BTreeMap::new() }
-        .apply(&statement)
-}
-
-async fn execute(
-    context: &Context<'_>,
-    sql: String,
-    filters: &[Filter],
-    range: TimeRange,
-    views: Views,
-) -> Result<RecordBatch> {
-    let source = context.source;
-    let rows = context.run(&expand(context, sql, filters, range, views)?, views, &[]).await?;
-    if rows.truncated {
-        return Err(Error::limit(format!(
-            "the answer has more than the limit of {} rows: widen the step, group by fewer labels, or raise maxRows",
-            source.settings.limits.rows
-        )));
-    }
-    Ok(rows.batch)
 }

@@ -1,15 +1,14 @@
-//! Turns a SQL result into series: text columns are labels, and each numeric column is a series.
+//! Turns a SQL result into lines: text columns are labels, and each numeric column gives a line.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use finelog_metric::legend;
+use finelog_model::answer::{Body, Line, Shape};
+use finelog_model::budget::Budget;
+use finelog_model::error::{Error, Result};
+use finelog_model::time::format_time;
 use itertools::Itertools;
-
-use super::metric::check_size;
-use super::{Body, Series, Shape, legend};
-use crate::error::{Error, Result};
-use crate::limits::Limits;
-use crate::time::format_time;
 
 /// Rows of the result, each with its time.
 type TimedRows = Vec<(i64, usize)>;
@@ -34,7 +33,7 @@ fn milliseconds(column: &ArrayRef) -> Result<ArrayRef> {
     Ok(cast(&column, &DataType::Int64)?)
 }
 
-pub fn into_series(batch: &RecordBatch, template: &str, limits: &Limits) -> Result<Body> {
+pub fn into_lines(batch: &RecordBatch, template: &str, budget: &Budget) -> Result<Body> {
     let time = time_column(batch);
     let times = time.map(|position| milliseconds(batch.column(position))).transpose()?;
     if times.as_ref().is_some_and(|times| times.null_count() > 0) {
@@ -60,6 +59,8 @@ pub fn into_series(batch: &RecordBatch, template: &str, limits: &Limits) -> Resu
         return Err(Error::invalid("a time series needs a numeric column: select one, or use the table format"));
     }
 
+    // Each row is listed with its time, and then gives a point for each number.
+    let _memory = budget.reserve(batch.num_rows() * (1 + numbers.len()) * size_of::<(i64, f64)>())?;
     let mut positions: foldhash::HashMap<Vec<&str>, usize> = foldhash::HashMap::default();
     let mut groups: Vec<(Vec<&str>, TimedRows)> = Vec::new();
     for row in 0..batch.num_rows() {
@@ -69,12 +70,13 @@ pub fn into_series(batch: &RecordBatch, template: &str, limits: &Limits) -> Resu
             groups.push((values.clone(), Vec::new()));
             groups.len() - 1
         });
-        check_size(groups.len() * numbers.len(), 0, limits)?;
+        budget.limits().check_answer(groups.len() * numbers.len(), 0)?;
         groups[position].1.push((times.as_ref().map_or(0, |times| times.as_primitive::<Int64Type>().value(row)), row));
     }
 
     let mut all = Vec::new();
     for (values, mut rows) in groups {
+        budget.check()?;
         let labels =
             labels.iter().zip(values).map(|((key, _), value)| ((*key).clone(), value.to_owned())).collect_vec();
         rows.sort_unstable();
@@ -89,16 +91,16 @@ pub fn into_series(batch: &RecordBatch, template: &str, limits: &Limits) -> Resu
             let column = column.as_primitive::<Float64Type>();
             let points =
                 rows.iter().map(|&(time, row)| (time, if column.is_valid(row) { column.value(row) } else { f64::NAN }));
-            let mut series =
-                Series { name: (*name).clone(), labels: labels.clone(), points: points.collect(), ..Series::default() };
-            series.legend = match (template, name.as_str()) {
+            let mut line =
+                Line { name: (*name).clone(), labels: labels.clone(), points: points.collect(), ..Line::default() };
+            line.legend = match (template, name.as_str()) {
                 // A column of this name says nothing, as in the SQL of a metric query.
-                ("", "value") if numbers.len() == 1 => legend::from_labels(&series),
+                ("", "value") if numbers.len() == 1 => legend::from_labels(&line),
                 ("", _) => None,
-                _ => Some(legend::fill(template, &series)),
+                _ => Some(legend::fill(template, &line)),
             };
-            all.push(series);
+            all.push(line);
         }
     }
-    Ok(Body::Series(if time.is_some() { Shape::Lines } else { Shape::Instant }, all))
+    Ok(Body::Lines(if time.is_some() { Shape::TimeSeries } else { Shape::Instant }, all))
 }

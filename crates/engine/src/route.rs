@@ -1,89 +1,161 @@
-//! Decides where a query is computed: in this process, on workers, or on a Finelog server.
+//! The one place that decides where a query is computed.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use arrow::array::RecordBatch;
-use futures::FutureExt;
+use finelog_model::error::{ErrorKind, Result};
+use finelog_model::time::TimeRange;
+use finelog_sql::Views;
 
-use super::datasource::{Context, Datasource};
-use crate::error::{ErrorKind, Result};
-use crate::sql::{Rows, Views};
-use crate::store::Server;
-use crate::time::TimeRange;
+use crate::settings::{Placement, Settings};
 
 /// A query that takes a server longer than this is finished sooner from its samples.
 const HEAD_START: Duration = Duration::from_secs(3);
 
 /// A server that was only busy gets another chance after this long.
-const MEMORY: Duration = Duration::from_secs(600);
+const REFUSAL_LIFE: Duration = Duration::from_secs(600);
 
-/// The narrowest range that the server lately found too large, so that each panel need not find out again.
-#[derive(Debug, Default)]
-pub struct Refusals(Mutex<Option<(i64, Instant)>>);
+/// A scan of this many takes a few seconds here, and is worth the workers' while. `docs/scaling.md` has the figures.
+const MOST_LOCAL_ROWS: i64 = 100_000_000;
 
-impl Refusals {
-    fn covers(&self, scan: TimeRange) -> bool {
-        let last = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        last.is_some_and(|(width, when)| scan.width() >= width && when.elapsed() < MEMORY)
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// In this process, natively. SQL that scans more than `most_rows` stored rows is refused as too large.
+    Here {
+        most_rows: Option<i64>,
+    },
+    /// In this process, from the views' plain SQL.
+    HereInPlainSql,
+    Workers,
+    /// On the Finelog server, which is to give up after `deadline`.
+    Server {
+        deadline: Option<Duration>,
+    },
+}
 
-    fn record(&self, scan: TimeRange) {
-        if !self.covers(scan) {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((scan.width(), Instant::now()));
-        }
+/// What a piece of work reads, which limits where it can be done. A server gives this process nothing but series.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    /// Only what this process has already: the answers of metric queries, or a view's columns. Deltas may join them.
+    OwnResults,
+    /// Only the samples in this range.
+    Deltas(TimeRange),
+    /// Scheduler steps, and perhaps samples. Steps are too many to fetch unless the server refuses the query.
+    Steps,
+    /// A stored table, or no table at all.
+    Tables,
+}
+
+pub struct Router {
+    source: Source,
+    /// The width of the narrowest range that the server lately found too large, and when. It spares each panel of a
+    /// dashboard from finding that out again.
+    refusal: Mutex<Option<(i64, Instant)>>,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Server,
+    Files { placement: Placement, has_workers: bool },
+}
+
+impl Place {
+    /// How SQL that runs in this place must spell the views.
+    pub fn views(self) -> Views {
+        if matches!(self, Self::Here { .. }) { Views::Native } else { Views::Plain }
     }
 }
 
-impl Context<'_> {
-    pub fn server(&self) -> Option<&Server> {
-        self.table.location().server()
+impl Router {
+    pub fn new(settings: &Settings, is_server: bool) -> Self {
+        let files =
+            Source::Files { placement: settings.placement, has_workers: !settings.workers.addresses.is_empty() };
+        Self { source: if is_server { Source::Server } else { files }, refusal: Mutex::default() }
     }
 
-    /// Does `work`, which reads `scan`, where it is cheapest: on a server, or else here.
-    ///
-    /// What is too large for a server is done here, from its samples. What is too large here goes to the workers.
-    pub async fn routed<T, F: Future<Output = Result<T>>>(
-        &self,
-        scan: TimeRange,
-        work: impl Fn(Views) -> F,
-    ) -> Result<T> {
-        let Datasource { settings, refusals, .. } = self.source;
-        let (first, second) = match self.server() {
-            Some(_) if refusals.covers(scan) => (Views::Native, None),
-            Some(_) => (Views::Plain, Some(Views::Native)),
-            None if settings.distributes_all => (Views::Plain, None),
-            None => (Views::Native, (!settings.workers.addresses.is_empty()).then_some(Views::Plain)),
-        };
-        match (work(first).await, second) {
-            (Err(error), Some(second)) if error.kind() == ErrorKind::TooLarge => {
-                if self.server().is_some() {
-                    refusals.record(scan);
-                    return work(second).await;
-                }
-                work(second).await.map_err(|failure| match failure.kind() {
+    /// Does `work` where it is cheapest, and if it is too large for that place, in the next.
+    pub async fn run<T, F: Future<Output = Result<T>>>(&self, reads: Reads, work: impl Fn(Place) -> F) -> Result<T> {
+        let (first, fallback) = self.places(reads);
+        match (work(first).await, fallback) {
+            (Err(error), Some(Place::Workers)) if error.kind() == ErrorKind::TooLarge => {
+                work(Place::Workers).await.map_err(|failure| match failure.kind() {
                     ErrorKind::Source => failure.within(format_args!("{error}. On the workers")),
                     _ => failure,
                 })
+            }
+            (Err(error), Some(fallback)) if error.kind() == ErrorKind::TooLarge => {
+                if let Reads::Deltas(scan) = reads
+                    && !self.was_refused(scan)
+                {
+                    *self.refusal.lock().unwrap_or_else(PoisonError::into_inner) = Some((scan.width(), Instant::now()));
+                }
+                work(fallback).await
             }
             (outcome, _) => outcome,
         }
     }
 
-    /// Runs expanded SQL, within [`Self::routed`].
-    pub async fn run(&self, sql: &str, views: Views, inputs: &[(String, RecordBatch)]) -> Result<Rows> {
-        match self.server() {
-            Some(server) if views == Views::Plain => self.send(server, sql, Some(HEAD_START)).await,
-            _ => match self.source.engine.run(sql, views, &self.table, inputs).await {
-                Err(error) => Err(self.table.blame(error).boxed().await),
-                rows => rows,
-            },
+    /// The place to try first, and the place for work that is too large for it.
+    fn places(&self, reads: Reads) -> (Place, Option<Place>) {
+        let here = Place::Here { most_rows: None };
+        match (self.source, reads) {
+            (Source::Server, Reads::OwnResults) => (here, None),
+            (Source::Server, Reads::Deltas(scan)) if self.was_refused(scan) => (here, None),
+            (Source::Server, Reads::Deltas(_)) => (Place::Server { deadline: Some(HEAD_START) }, Some(here)),
+            (Source::Server, Reads::Steps) => (Place::Server { deadline: None }, Some(here)),
+            (Source::Server, Reads::Tables) => (Place::Server { deadline: None }, None),
+            (Source::Files { placement: Placement::PlainSql, .. }, _) => (Place::HereInPlainSql, None),
+            (Source::Files { has_workers: false, .. }, _) => (here, None),
+            (Source::Files { placement: Placement::Workers, .. }, _) => (Place::Workers, None),
+            (Source::Files { placement: Placement::Cheapest, .. }, _) => {
+                (Place::Here { most_rows: Some(MOST_LOCAL_ROWS) }, Some(Place::Workers))
+            }
         }
     }
 
-    pub async fn send(&self, server: &Server, sql: &str, deadline: Option<Duration>) -> Result<Rows> {
-        let reply = server.query(sql, deadline, &self.table.usage).await?;
-        let batches = futures::stream::iter(reply.batches.into_iter().map(Ok));
-        Rows::collect(reply.schema, batches, &self.source.settings.limits).await
+    fn was_refused(&self, scan: TimeRange) -> bool {
+        let refusal = *self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
+        refusal.is_some_and(|(width, when)| scan.width() >= width && when.elapsed() < REFUSAL_LIFE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use finelog_model::error::Error;
+
+    use super::*;
+
+    const HERE: Place = Place::Here { most_rows: None };
+
+    /// The places that are tried for work that fails everywhere with an error of `kind`.
+    async fn tried(router: &Router, reads: Reads, kind: ErrorKind) -> Vec<Place> {
+        let tried = Mutex::new(Vec::new());
+        let fail = |place| {
+            tried.lock().unwrap().push(place);
+            std::future::ready(Err::<(), _>(Error::new(kind, "")))
+        };
+        router.run(reads, fail).await.unwrap_err();
+        tried.into_inner().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_server_is_not_asked_again_for_a_range_as_wide_as_one_it_refused() {
+        let router = Router { source: Source::Server, refusal: Mutex::default() };
+        let deltas = |width| Reads::Deltas(TimeRange::new(0, width).unwrap());
+        let server = Place::Server { deadline: Some(HEAD_START) };
+        assert_eq!(tried(&router, deltas(100), ErrorKind::Source).await, [server]);
+        assert_eq!(tried(&router, deltas(100), ErrorKind::TooLarge).await, [server, HERE]);
+        assert_eq!(tried(&router, deltas(100), ErrorKind::TooLarge).await, [HERE]);
+        assert_eq!(tried(&router, deltas(99), ErrorKind::TooLarge).await, [server, HERE]);
+        assert_eq!(tried(&router, Reads::Tables, ErrorKind::TooLarge).await, [Place::Server { deadline: None }]);
+    }
+
+    #[tokio::test]
+    async fn workers_get_what_is_too_large_by_itself_and_not_what_others_crowd_out() {
+        let source = Source::Files { placement: Placement::Cheapest, has_workers: true };
+        let (router, first) =
+            (Router { source, refusal: Mutex::default() }, Place::Here { most_rows: Some(MOST_LOCAL_ROWS) });
+        assert_eq!(tried(&router, Reads::Tables, ErrorKind::TooLarge).await, [first, Place::Workers]);
+        assert_eq!(tried(&router, Reads::Tables, ErrorKind::Crowded).await, [first]);
     }
 }

@@ -7,25 +7,28 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use finelog_model::answer::{Notice, Severity};
+use finelog_model::error::{Error, Result};
 use itertools::Itertools;
 
-use super::plan::{Operation, Plan, Statistic};
-use super::{Notice, Severity};
-use crate::error::{Error, Result};
+use crate::plan::{Operation, Plan, Statistic};
 
 /// Ascending times and their values. An instant's time is the start of the range.
 pub type Points = Vec<(i64, f64)>;
 
+pub const POINT_BYTES: usize = size_of::<(i64, f64)>();
+
+/// One line of an answer, before it has a legend and a unit.
 #[derive(Debug)]
-pub struct Line {
+pub struct BareLine {
     /// A value for each of the plan's label keys.
     pub labels: Vec<String>,
     pub points: Points,
 }
 
 #[derive(Debug, Default)]
-pub struct Lines {
-    pub lines: Vec<Line>,
+pub struct BareLines {
+    pub lines: Vec<BareLine>,
     pub caveats: Caveats,
 }
 
@@ -76,16 +79,34 @@ pub fn bound_label(le: f64) -> String {
     if le == f64::INFINITY { "+Inf".into() } else { le.to_string() }
 }
 
+/// The values of the labels `quantile` and, with `bounds`, `bound`, for each line of these quantiles.
+pub fn quantile_labels(quantiles: &[f64], bounds: bool) -> Vec<Vec<String>> {
+    if !bounds {
+        return quantiles.iter().map(|quantile| vec![quantile.to_string()]).collect();
+    }
+    let sides = quantiles.iter().cartesian_product(["", "lower", "upper"]);
+    sides.map(|(quantile, side)| vec![quantile.to_string(), side.to_owned()]).collect()
+}
+
 /// The name of a label's column, which must not be that of the time or the value.
 pub fn column_name(key: &str) -> String {
     if ["time", "value"].contains(&key) { format!("{key}_label") } else { key.to_owned() }
 }
 
-impl Lines {
+impl BareLines {
+    /// The number of points in all lines.
+    pub fn points(&self) -> usize {
+        self.lines.iter().map(|line| line.points.len()).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.points() * POINT_BYTES
+    }
+
     /// Orders lines by group, and then by quantile or bound as a number.
     pub fn sort(&mut self, plan: &Plan) {
         let groups = plan.group_by.len();
-        let number = |line: &Line| line.labels.get(groups).and_then(|label| label.parse::<f64>().ok());
+        let number = |line: &BareLine| line.labels.get(groups).and_then(|label| label.parse::<f64>().ok());
         self.lines.retain(|line| !line.points.is_empty());
         self.lines.sort_by(|a, b| {
             let by_group = a.labels.iter().take(groups).cmp(b.labels.iter().take(groups));
@@ -128,7 +149,7 @@ impl Lines {
             if let (Some(Statistic::Heatmap), Some(le)) = (plan.statistic(), labels.last_mut()) {
                 *le = le.parse().map_or_else(|_| le.clone(), bound_label);
             }
-            Line { labels, points }
+            BareLine { labels, points }
         };
         Ok(Self { lines: lines.into_iter().map(line).collect(), caveats })
     }

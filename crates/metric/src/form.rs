@@ -1,11 +1,14 @@
 //! The forms that a metric's rows can take, and the functions that suit each.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use finelog_model::names;
+use finelog_model::series::{SampleType, Series};
+use finelog_vllm::catalogue::{self, MetricType, Unit};
 use itertools::Itertools;
 
-use super::{Aggregation, Function};
-use crate::series::{SampleType, Series};
-use crate::vllm::catalogue::{self, MetricType, Unit};
-use crate::vllm::spelling;
+use crate::query::{Aggregation, Function};
 
 /// Where one name has several forms, the earliest that suits the function is used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +46,7 @@ impl Form {
     /// What the catalogue says of a metric that has no rows.
     pub fn known(metric: &str) -> Option<Self> {
         let metric_type = |name| catalogue::find(name).map(|metric| metric.metric_type);
-        match (metric_type(metric), metric_type(spelling::family(metric))) {
+        match (metric_type(metric), metric_type(names::family(metric))) {
             (Some(MetricType::Counter), _) => Some(Self::Counter),
             (Some(MetricType::Gauge), _) => Some(Self::Gauge),
             (Some(MetricType::Histogram), _) => Some(Self::Histogram),
@@ -63,7 +66,7 @@ impl Form {
         }
     }
 
-    /// The default comes first.
+    /// The functions that suit this form, with the default first.
     pub fn functions(self) -> &'static [Function] {
         use Function::*;
         match self {
@@ -76,12 +79,17 @@ impl Form {
     }
 }
 
+/// The forms in which any of `series` hold `metric`.
+pub fn forms<'a>(series: impl IntoIterator<Item = &'a Arc<Series>>, metric: &str) -> BTreeSet<Form> {
+    series.into_iter().filter_map(|series| Form::of(series, metric)).collect()
+}
+
 /// The functions that suit any of `forms`.
 pub fn functions<'a>(forms: impl IntoIterator<Item = &'a Form>) -> Vec<Function> {
     forms.into_iter().flat_map(|form| form.functions()).copied().unique().collect()
 }
 
-/// Shares of different caches do not add up.
+/// Gauges are summed, but ratios are averaged: the shares of different caches do not add up.
 pub fn default_aggregation(metric: &str) -> Aggregation {
     if catalogue::unit(metric) == Some(Unit::Ratio) { Aggregation::Avg } else { Aggregation::Sum }
 }

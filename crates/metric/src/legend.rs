@@ -1,21 +1,21 @@
-//! How a series is presented: its legend and its unit.
+//! How a line is presented: its legend and its unit.
 
+use finelog_model::answer::Line;
+use finelog_vllm::catalogue::{self, Unit};
 use itertools::Itertools;
 
-use super::Series;
-use super::plan::{Operation, Plan, Statistic};
-use crate::vllm::catalogue::{self, Unit};
+use crate::plan::{Operation, Plan, Statistic};
 
 /// Fills `{{label}}`, `{{percentile}}` and `{{metric}}`. A label's value is never read as a template.
-pub fn fill(template: &str, series: &Series) -> String {
+pub fn fill(template: &str, line: &Line) -> String {
     let (mut legend, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once("{{")
         && let Some((key, after)) = after.split_once("}}")
     {
         legend.push_str(before);
-        match (key.trim(), series.label(key.trim())) {
-            ("percentile", "") => legend.extend(percentile(series.label("quantile"))),
-            ("metric", "") => legend.push_str(&series.name),
+        match (key.trim(), line.label(key.trim())) {
+            ("percentile", "") => legend.extend(percentile(line.label("quantile"))),
+            ("metric", "") => legend.push_str(&line.name),
             (_, value) => legend.push_str(value),
         }
         rest = after;
@@ -29,23 +29,23 @@ fn percentile(quantile: &str) -> Option<String> {
 }
 
 /// The labels' values, with a quantile as a percentile.
-pub fn from_labels(series: &Series) -> Option<String> {
+pub fn from_labels(line: &Line) -> Option<String> {
     let part = |(key, value): &(String, String)| match (key.as_str(), percentile(value)) {
         ("quantile", Some(percentile)) => format!("p{percentile}"),
         ("bound", _) if !value.is_empty() => format!("{value} bound"),
         _ => value.clone(),
     };
-    Some(series.labels.iter().map(part).filter(|part| !part.is_empty()).join(" ")).filter(|legend| !legend.is_empty())
+    Some(line.labels.iter().map(part).filter(|part| !part.is_empty()).join(" ")).filter(|legend| !legend.is_empty())
 }
 
-/// The legend of a metric query's series.
-pub fn of_metric(template: &str, plan: &Plan, series: &Series) -> String {
+/// The legend of a metric query's line.
+pub fn of_metric(template: &str, plan: &Plan, line: &Line) -> String {
     let is_own = |key: &str| plan.own_labels().contains(&key);
     if template.is_empty() {
-        return from_labels(series).unwrap_or_else(|| series.name.clone());
+        return from_labels(line).unwrap_or_else(|| line.name.clone());
     }
-    let legend = fill(template, series).trim().to_owned();
-    match series.label("bound") {
+    let legend = fill(template, line).trim().to_owned();
+    match line.label("bound") {
         bound if is_own("bound") && !bound.is_empty() && !template.contains("bound") => {
             format!("{legend} {bound} bound")
         }
@@ -83,7 +83,7 @@ mod tests {
     #[test]
     fn templates_are_filled_once() {
         let labels = [("model", "{{quantile}}"), ("quantile", "0.57")].map(|(key, value)| (key.into(), value.into()));
-        let series = Series { name: "ttft".into(), labels: labels.into(), ..Series::default() };
-        assert_eq!(fill("{{ model }} p{{percentile}} {{metric}}{{absent}} {{", &series), "{{quantile}} p57 ttft {{");
+        let line = Line { name: "ttft".into(), labels: labels.into(), ..Line::default() };
+        assert_eq!(fill("{{ model }} p{{percentile}} {{metric}}{{absent}} {{", &line), "{{quantile}} p57 ttft {{");
     }
 }

@@ -2,22 +2,23 @@
 
 use std::collections::BTreeSet;
 
+use finelog_model::error::{Error, Result};
+use finelog_model::labels::Filter;
+use finelog_model::names;
+use finelog_model::series::{SampleType, Series};
+use finelog_model::time::{MAX_TIME_MS, Step, TimeRange};
+use finelog_vllm::spelling;
 use itertools::Itertools;
 
-use super::form::{self, Form};
-use super::{Aggregation, Function, MetricQuery};
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::series::{SampleType, Series};
-use crate::time::{MAX_TIME_MS, Step, TimeRange};
-use crate::vllm::spelling;
+use crate::form::{self, Form};
+use crate::query::{Aggregation, Function, MetricQuery};
 
 const DEFAULT_QUANTILES: [f64; 3] = [0.5, 0.9, 0.99];
 const MAX_QUANTILES: usize = 100;
 
 #[derive(Debug, Clone)]
 pub struct Plan {
-    /// Canonical.
+    /// The canonical name.
     pub metric: String,
     pub operation: Operation,
     pub filters: Vec<Filter>,
@@ -35,8 +36,9 @@ pub enum Operation {
     Lifetime,
     Rate,
     Gauge(OverTime, Aggregation),
-    /// Of a histogram's or summary's snapshots.
+    /// A statistic of the snapshots of a histogram or summary.
     Snapshots(Statistic),
+    /// A statistic of rows that each hold one observed value.
     Observations(Statistic),
 }
 
@@ -67,7 +69,7 @@ pub fn metric_name(query: &MetricQuery) -> Result<String> {
 
 /// The canonical names of the rows that a metric may have.
 pub fn row_names(metric: &str) -> BTreeSet<String> {
-    spelling::components(metric).into_iter().chain([metric.to_owned()]).collect()
+    names::components(metric).into_iter().chain([metric.to_owned()]).collect()
 }
 
 /// How far before the range a query reads.
@@ -88,7 +90,7 @@ impl Plan {
         let suitable = form::functions(forms);
         let Some(&default) = suitable.first() else {
             return Err(Error::invalid(if forms.contains(&Form::Bucket) {
-                let family = spelling::family(&metric);
+                let family = names::family(&metric);
                 format!("{metric} is part of a histogram: query {family} with quantile, mean, share_below or heatmap")
             } else {
                 format!("{metric} holds the time at which a series began, not a measurement: query the metric itself")
@@ -180,14 +182,14 @@ impl Plan {
 
     /// The names and types of the rows that the answer is computed from.
     pub fn rows(&self) -> (Vec<String>, &'static [SampleType]) {
-        let [bucket, count, sum] = spelling::components(&self.metric);
+        let [bucket, count, sum] = names::components(&self.metric);
         let own = vec![self.metric.clone()];
         match &self.operation {
             Operation::Snapshots(Statistic::Mean) => (vec![count, sum], &[SampleType::Component]),
             Operation::Snapshots(_) => (vec![bucket], &[SampleType::Component]),
             Operation::Observations(_) => (own, &[SampleType::Observation]),
             Operation::Gauge(..) => (own, &[SampleType::Gauge]),
-            _ if spelling::family(&self.metric) != self.metric => {
+            _ if names::family(&self.metric) != self.metric => {
                 (own, &[SampleType::Counter, SampleType::Delta, SampleType::Component])
             }
             _ => (own, &[SampleType::Counter, SampleType::Delta]),
@@ -208,7 +210,8 @@ impl Plan {
 
     /// Whether the answer is an ordinary aggregate of the samples in the range.
     pub fn is_plain_aggregate(&self) -> bool {
-        use {Aggregation as A, OverTime as T};
+        use Aggregation as A;
+        use OverTime as T;
         self.step.is_none()
             && matches!(
                 self.operation,
@@ -224,6 +227,11 @@ impl Plan {
             Operation::Gauge(OverTime::Last, _) => true,
             _ => false,
         }
+    }
+
+    /// How many steps the range touches, at most.
+    pub fn steps(&self) -> usize {
+        self.step.map_or(1, |step| (self.range.width() / step.ms() + 2) as usize)
     }
 
     /// The start and end of the step that holds `time`, a time in the range.

@@ -1,40 +1,43 @@
-//! What each selected series contributed, and what that means for the answer.
+//! Counts each selected series' samples, and says what the counts mean for the answer: its step, and its notices.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Float64Type, Int64Type};
+use finelog_model::answer::{Notice, Severity};
+use finelog_model::error::{Error, Result};
+use finelog_model::label_sql::{self, Columns, DELTAS_VIEW};
+use finelog_model::labels::Filter;
+use finelog_model::quote::{integer, one_of};
+use finelog_model::read::StoredSeries;
+use finelog_model::series::{IdentityColumns, SampleType, Series};
+use finelog_model::time::{Step, TimeRange};
+use finelog_series::{State, Track};
+use finelog_vllm::spelling;
 use itertools::Itertools;
 
-use super::form::Form;
-use super::plan::{Operation, Plan, Statistic, row_names};
-use super::{Notice, Severity};
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::series::{SampleType, Series, State, StoredSeries, Track};
-use crate::sql::DELTAS_VIEW;
-use crate::sql::label::{self, Columns};
-use crate::sql::quote::{integer, one_of};
-use crate::time::{Step, TimeRange};
+use crate::form::{Form, forms};
+use crate::plan::{Operation, Plan, Statistic, row_names};
 
-/// Collectors sleep between scrapes, so a step of the nominal interval is a little short. It stays.
+/// Collectors sleep between scrapes, so scrapes "every 60 s" are a little further apart. A 60 s step is not widened for that.
 const CADENCE_SLACK: f64 = 1.1;
 
-/// In different seconds. A single scrape, or a few replicas that have just started, have fewer.
+/// So many series with one sample each, all in different seconds, suggest a label that keeps changing. A single
+/// scrape, or a few replicas that have just started, give fewer.
 const MANY_LONE_SAMPLES: usize = 5;
 
-/// One series' samples in the range.
+/// The counts of one series' samples in the range.
 #[derive(Debug)]
 pub struct Tally {
     pub series: Arc<Series>,
     samples: usize,
-    /// Those that have a delta.
+    /// The samples that follow on from the one before.
     counted: usize,
-    /// Those in incomplete scrapes.
+    /// The samples in incomplete scrapes.
     skipped: usize,
     median_interval_ms: Option<f64>,
-    /// The time of the first.
+    /// The time of the first sample.
     first_ms: i64,
 }
 
@@ -57,9 +60,29 @@ impl Tally {
             median_interval_ms: if sets_step { median(intervals()) } else { None },
         }
     }
+
+    pub fn of_gauge(gauge: &StoredSeries, plan: &Plan) -> Self {
+        let (mut earlier, mut samples, mut first_ms) = (0, 0_usize, None);
+        for (time, _) in gauge.cursor().take_while(|(time, _)| *time < plan.range.to()) {
+            if time < plan.range.from() {
+                earlier += 1;
+            } else {
+                samples += 1;
+                first_ms.get_or_insert(time);
+            }
+        }
+        Self {
+            series: Arc::clone(&gauge.series),
+            samples,
+            first_ms: first_ms.unwrap_or(0),
+            counted: if earlier > 0 { samples } else { samples.saturating_sub(1) },
+            skipped: 0,
+            median_interval_ms: None,
+        }
+    }
 }
 
-/// One series speaks for each producer. Occurrences have no cadence.
+/// Whether the times of `series` tell how often its producer is scraped. Only one of a histogram's series is asked.
 fn sets_cadence(series: &Series, metric: &str) -> bool {
     !series.sample_type.is_occurrence() && (series.name == metric || series.name.ends_with("_count"))
 }
@@ -74,7 +97,8 @@ fn median(mut numbers: Vec<f64>) -> Option<f64> {
 /// The SQL that tallies every series of `metric`.
 pub fn sql(metric: &str, filters: &[Filter], range: TimeRange, lookback_ms: i64) -> String {
     let in_range = format!("timestamp_ms >= {}", integer(range.from()));
-    let conditions = [one_of("name", row_names(metric))].into_iter().chain(label::conditions(filters, Columns::View));
+    let conditions =
+        [one_of("name", row_names(metric))].into_iter().chain(label_sql::conditions(filters, Columns::View));
     format!(
         "SELECT name, origin_cluster, service, sample_type, resource_attributes_json, attributes_json,
   COUNT(CASE WHEN {in_range} THEN 1 END) AS samples,
@@ -100,7 +124,8 @@ pub fn tallies(batch: &RecordBatch) -> Result<Vec<Tally>> {
         };
         let (name, cluster, service, resource_json, attributes_json) =
             (text(0)?, text(1)?, text(2)?, text(4)?, text(5)?);
-        let mut series = Series::new(StoredSeries { name, cluster, service, kind: "", resource_json, attributes_json });
+        let mut series =
+            spelling::identify(IdentityColumns { name, cluster, service, kind: "", resource_json, attributes_json });
         series.sample_type = SampleType::named(text(3)?)?;
         let median_interval_ms = batch.columns().get(9)?.as_primitive_opt::<Float64Type>()?.iter().nth(row)?;
         Some(Tally {
@@ -117,14 +142,10 @@ pub fn tallies(batch: &RecordBatch) -> Result<Vec<Tally>> {
         .collect()
 }
 
-pub fn forms<'a>(series: impl IntoIterator<Item = &'a Arc<Series>>, metric: &str) -> BTreeSet<Form> {
-    series.into_iter().filter_map(|series| Form::of(series, metric)).collect()
-}
-
 pub struct Survey {
-    /// Of the series that the plan concerns.
+    /// The tallies of the series that the plan concerns.
     used: Vec<Tally>,
-    /// The forms of the others that have samples.
+    /// The forms of the other series that have samples in the range.
     left_out: BTreeSet<Form>,
 }
 

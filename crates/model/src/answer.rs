@@ -18,22 +18,23 @@ pub struct Answer {
 
 #[derive(Debug, Clone)]
 pub enum Body {
-    Series(Shape, Vec<Series>),
+    Lines(Shape, Vec<Line>),
     Table(RecordBatch),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     /// Points over time.
-    Lines,
-    /// One point for each series, whose time has no meaning.
+    TimeSeries,
+    /// One point for each line, whose time has no meaning.
     Instant,
-    /// Points over time, in a series for each bucket, ordered by group and then by `le`.
+    /// Points over time, in a line for each bucket, ordered by group and then by `le`.
     Heatmap,
 }
 
+/// One set of labels in an answer, with its points. Grafana calls it a series.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Series {
+pub struct Line {
     /// The metric, or the SQL column.
     pub name: String,
     pub labels: Vec<(String, String)>,
@@ -72,16 +73,16 @@ impl Answer {
         Self { body, notices: Vec::new(), sql: String::new(), step: None, stats: Vec::new() }
     }
 
-    /// The series of the answer. A table has none.
-    pub fn series(&self) -> &[Series] {
+    /// The lines of the answer. A table has none.
+    pub fn lines(&self) -> &[Line] {
         match &self.body {
-            Body::Series(_, series) => series,
+            Body::Lines(_, lines) => lines,
             Body::Table(_) => &[],
         }
     }
 }
 
-impl Series {
+impl Line {
     /// A label's value, or the empty string.
     pub fn label(&self, key: &str) -> &str {
         self.labels.iter().find(|(name, _)| name == key).map_or("", |(_, value)| value)

@@ -1,17 +1,17 @@
-//! The samples of one stored series in one part of a segment, in time order and stored compactly.
+//! The compact form in which samples are cached and read.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Series;
+use crate::series::Series;
 use crate::time::TimeRange;
 
-/// What tells one occurrence from another at the same time, and a repeat from both.
+/// The identity of a row. Two occurrences at one time differ in it, and a row that was delivered twice does not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Delivery {
-    pub(super) record: u64,
-    pub(super) seq: i64,
+    record: u64,
+    seq: i64,
 }
 
 impl Delivery {
@@ -23,20 +23,23 @@ impl Delivery {
     }
 }
 
+/// Samples of one series from one part of a file, in time order, at 8 to 12 bytes each.
 #[derive(Debug)]
-pub struct Run {
+pub struct Chunk {
     pub series: Arc<Series>,
+    /// The time of the first sample.
     pub first: i64,
+    /// The time of the last sample.
     pub last: i64,
     times: Times,
     values: Values,
-    /// Empty for snapshots.
+    /// One for each sample of a series of occurrences, else none.
     deliveries: Box<[Delivery]>,
 }
 
 #[derive(Debug)]
 enum Times {
-    /// Milliseconds since the run's first sample.
+    /// Milliseconds since the chunk's first sample.
     Offsets(Box<[u32]>),
     Whole(Box<[i64]>),
 }
@@ -48,18 +51,32 @@ enum Values {
     Floats(Box<[f64]>),
 }
 
-/// Samples in any order, possibly with repeats.
+/// Unpacked samples. Until they are normalized they may be in any order, and have repeats.
 #[derive(Debug, Default)]
-pub struct RunBuilder {
+pub struct Samples {
     pub times: Vec<i64>,
     pub values: Vec<f64>,
     /// One for each sample of a series of occurrences, else none.
     pub deliveries: Vec<Delivery>,
 }
 
-impl RunBuilder {
+impl Samples {
+    /// The memory that normalizing takes for each sample: a copy of it, and half as much again for a stable sort.
+    pub const SORTING_BYTES: usize = size_of::<(i64, f64, Delivery)>() * 3 / 2;
+
+    /// The memory of one unpacked sample of `series`.
+    pub fn bytes_each(series: &Series) -> usize {
+        size_of::<(i64, f64)>() + if series.sample_type.is_occurrence() { size_of::<Delivery>() } else { 0 }
+    }
+
+    pub fn clear(&mut self) {
+        self.times.clear();
+        self.values.clear();
+        self.deliveries.clear();
+    }
+
     /// Orders the samples and removes repeats. Of snapshots at one time, the highest is kept.
-    pub(super) fn normalize(&mut self) {
+    pub fn normalize(&mut self) {
         if self.times.is_sorted_by(|a, b| a < b) {
             return;
         }
@@ -83,7 +100,7 @@ impl RunBuilder {
     }
 
     /// `None` without samples.
-    pub fn finish(mut self, series: Arc<Series>) -> Option<Run> {
+    pub fn into_chunk(mut self, series: Arc<Series>) -> Option<Chunk> {
         self.normalize();
         let (first, last) = (*self.times.first()?, *self.times.last()?);
         let times = match last.checked_sub(first).map(u32::try_from) {
@@ -95,11 +112,11 @@ impl RunBuilder {
         } else {
             Values::Floats(self.values.into())
         };
-        Some(Run { series, first, last, times, values, deliveries: self.deliveries.into() })
+        Some(Chunk { series, first, last, times, values, deliveries: self.deliveries.into() })
     }
 }
 
-impl Run {
+impl Chunk {
     /// A series that was seen from `first` to `last`, without its samples.
     pub fn listed(series: Arc<Series>, first: i64, last: i64) -> Self {
         let (times, values) = (Times::Offsets(Box::default()), Values::Counts(Box::default()));
@@ -120,18 +137,30 @@ impl Run {
     }
 
     /// The positions of the samples in `range`.
-    pub(super) fn within(&self, range: TimeRange) -> Range<usize> {
-        let position = |time: i64| match &self.times {
-            Times::Offsets(_) if time <= self.first => 0,
-            Times::Offsets(offsets) if time > self.last => offsets.len(),
-            Times::Offsets(offsets) => offsets.partition_point(|&offset| self.first + i64::from(offset) < time),
-            Times::Whole(times) => times.partition_point(|&sample| sample < time),
-        };
-        position(range.from())..position(range.to())
+    pub(crate) fn within(&self, range: TimeRange) -> Range<usize> {
+        self.position_after(range.from() - 1)..self.position_after(range.to() - 1)
+    }
+
+    /// The position of the first sample that is later than `time`.
+    pub(crate) fn position_after(&self, time: i64) -> usize {
+        match &self.times {
+            Times::Offsets(_) if time < self.first => 0,
+            Times::Offsets(offsets) if time >= self.last => offsets.len(),
+            Times::Offsets(offsets) => offsets.partition_point(|&offset| self.first + i64::from(offset) <= time),
+            Times::Whole(times) => times.partition_point(|&sample| sample <= time),
+        }
+    }
+
+    /// The time of the sample at `position`, which came from [`Self::within`].
+    pub(crate) fn time(&self, position: usize) -> i64 {
+        match &self.times {
+            Times::Offsets(offsets) => self.first + i64::from(offsets[position]),
+            Times::Whole(times) => times[position],
+        }
     }
 
     /// Adds the samples at `positions`, which came from [`Self::within`].
-    pub(super) fn append_to(&self, positions: Range<usize>, samples: &mut RunBuilder) {
+    pub(crate) fn append_to(&self, positions: Range<usize>, samples: &mut Samples) {
         let first = self.first;
         match &self.times {
             Times::Offsets(offsets) => {

@@ -11,10 +11,12 @@ pub enum ErrorKind {
     Vanished,
     /// One of our limits.
     Limit,
-    /// The time limit.
+    /// The time limit, or a cancellation.
     Timeout,
     /// Too much for a Finelog server or for this process, so a smaller request, or workers, may succeed.
     TooLarge,
+    /// The running requests together need too much memory, so the same request may succeed later.
+    Crowded,
     /// A bug.
     Internal,
 }

@@ -1,15 +1,27 @@
-//! Labels and label filters as SQL.
+//! Labels and label filters as SQL, over a stored table or one of the two views.
 
-use super::quote::{literal, one_of};
 use crate::labels::{Filter, Test};
+use crate::quote::{double, literal, one_of};
+use crate::series::MAX_MAGNITUDE;
 
-/// What an expression may read.
+/// The view with a row for each sample, and its delta.
+pub const DELTAS_VIEW: &str = "telemetry_deltas";
+
+/// The view with a row for each scheduler step.
+pub const STEPS_VIEW: &str = "scheduler_steps";
+
+/// The columns that an expression may read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Columns {
-    /// A stored table's. The views have them too.
+    /// Those of a stored table. The views have them too.
     Stored,
-    /// A view's, which has some labels ready.
+    /// Those of a view, which has `job_id`, `replica` and `origin_cluster` ready.
     View,
+}
+
+/// The condition that a stored row is a sample. In an export, `kind` can be NULL, which reads as a gauge.
+pub fn is_sample() -> String {
+    format!("(kind <> 'event' OR kind IS NULL) AND abs(value) < {}", double(MAX_MAGNITUDE))
 }
 
 /// A key of either JSON column, or NULL.
@@ -41,8 +53,8 @@ fn nullable(key: &str, columns: Columns) -> (String, bool) {
         ("cluster", Columns::Stored) => ("COALESCE(NULLIF(\"cluster\", ''), 'local')".into(), false),
         ("cluster", Columns::View) => ("origin_cluster".into(), false),
         ("replica", Columns::Stored) => (replica(), false),
-        ("service", _) | ("replica", Columns::View) => (key.into(), false),
-        ("job_id", Columns::View) => (key.into(), true),
+        ("service" | "replica", Columns::View) => (key.into(), false),
+        ("service", Columns::Stored) | ("job_id", Columns::View) => (key.into(), true),
         _ => (json(key), true),
     }
 }

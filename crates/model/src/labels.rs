@@ -1,9 +1,8 @@
-//! Label filters: their saved form, and what they match.
+//! Label filters, and what they match.
 
 use std::collections::BTreeSet;
 
 use regex::{Regex, RegexBuilder};
-use serde::Deserialize;
 
 use crate::error::{Error, Result};
 use crate::limits::MAX_REGEX_BYTES;
@@ -12,8 +11,7 @@ use crate::limits::MAX_REGEX_BYTES;
 pub const ALL_VALUES: &str = "$__all";
 
 /// A test of one label's value. A missing label is the empty string.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "SavedFilter")]
+#[derive(Debug, Clone)]
 pub struct Filter {
     pub key: String,
     pub negated: bool,
@@ -59,72 +57,13 @@ pub fn required_values(filters: &[Filter], key: &str) -> Option<BTreeSet<String>
         .reduce(|a, b| &a & &b)
 }
 
-#[derive(Deserialize)]
-struct SavedFilter {
-    key: String,
-    operator: Option<String>,
-    value: Option<SavedValue>,
-    values: Option<Vec<SavedValue>>,
-}
-
-/// YAML provisioning turns an unquoted `0` into a number.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a filter's value must be text")]
-enum SavedValue {
-    Text(String),
-    Number(serde_json::Number),
-}
-
-impl From<SavedValue> for String {
-    fn from(value: SavedValue) -> Self {
-        match value {
-            SavedValue::Text(text) => text,
-            SavedValue::Number(number) => number.to_string(),
-        }
+impl Test {
+    /// The test that a whole value matches `pattern`.
+    pub fn pattern(pattern: &str) -> Result<Self> {
+        // Compiled alone first, so that `a)|(b` cannot escape the anchors.
+        compile_regex(pattern)?;
+        compile_regex(&format!("^(?s:{pattern})$")).map(Self::Pattern)
     }
-}
-
-impl TryFrom<SavedFilter> for Filter {
-    type Error = Error;
-
-    fn try_from(saved: SavedFilter) -> Result<Self> {
-        let SavedFilter { key, operator, value, values } = saved;
-        if key.is_empty() {
-            return Err(Error::invalid("a filter has no key: name a label, such as job_id"));
-        }
-        let operator = operator.as_deref().unwrap_or("=");
-        let lacks = |field: &str| Error::invalid(format!("the filter `{key} {operator}` needs `{field}`"));
-        let value = value.map(String::from);
-        let values: Option<BTreeSet<String>> = values.map(|values| values.into_iter().map(String::from).collect());
-        let test = match operator {
-            "=" | "!=" => Test::OneOf(BTreeSet::from([value.ok_or_else(|| lacks("value"))?])),
-            "=|" | "!=|" => {
-                Test::OneOf(values.or(value.map(|value| BTreeSet::from([value]))).ok_or_else(|| lacks("values"))?)
-            }
-            "=~" | "!~" => match value.ok_or_else(|| lacks("value"))?.as_str() {
-                ALL_VALUES => Test::Anything,
-                pattern => {
-                    Test::Pattern(anchored(pattern).map_err(|error| error.within(format!("the filter on {key}")))?)
-                }
-            },
-            _ => {
-                return Err(Error::invalid(format!(
-                    "the filter on {key} has the operator `{operator}`: use =, !=, =~, !~, =| or !=|"
-                )));
-            }
-        };
-        let test = match test {
-            Test::OneOf(values) if values.contains(ALL_VALUES) => Test::Anything,
-            test => test,
-        };
-        Ok(Self { negated: operator.starts_with('!'), key, test })
-    }
-}
-
-fn anchored(pattern: &str) -> Result<Regex> {
-    // Compiled alone first, so that `a)|(b` cannot escape the anchors.
-    compile_regex(pattern)?;
-    compile_regex(&format!("^(?s:{pattern})$"))
 }
 
 /// Compiles a user's regular expression within the size limit.

@@ -3,26 +3,13 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-/// Points per series. A finer step is widened.
+use crate::error::{Error, Result};
+
+/// The most points in one line of a chart. A finer step is widened.
 pub const MAX_POINTS: i64 = 100_000;
 
 /// The size of a compiled regular expression.
 pub const MAX_REGEX_BYTES: usize = 4 << 20;
-
-/// The length of a query's SQL, before views are expanded.
-pub const MAX_SQL_BYTES: usize = 1 << 20;
-
-/// The words, numbers and signs in a query's SQL.
-pub const MAX_SQL_TOKENS: usize = 100_000;
-
-/// The tables that a query's SQL combines.
-pub const MAX_SQL_RELATIONS: usize = 2000;
-
-/// What a function such as `repeat` may make for one batch of rows.
-pub const MAX_GENERATED_BYTES: usize = 32 << 20;
-
-/// How deep parentheses and subqueries may nest.
-pub const MAX_SQL_NESTING: usize = 100;
 
 /// The cores that the process may use. Asking the system takes several file reads.
 pub fn cores() -> usize {
@@ -34,6 +21,7 @@ pub fn cores() -> usize {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Limits {
     pub timeout: Duration,
+    /// For all running requests together.
     pub memory_bytes: usize,
     pub cache_bytes: usize,
     pub concurrent_queries: usize,
@@ -53,5 +41,24 @@ impl Default for Limits {
             answer_bytes: 64 << 20,
             series: 2000,
         }
+    }
+}
+
+impl Limits {
+    /// An error if an answer of so many lines, and so many points in all, is too large to send.
+    pub fn check_answer(&self, lines: usize, points: usize) -> Result<()> {
+        if lines > self.series {
+            return Err(Error::limit(format!(
+                "the answer has more than the limit of {} series: group by fewer labels, add a filter, or raise maxSeries",
+                self.series
+            )));
+        }
+        if points.saturating_mul(size_of::<(i64, f64)>()) > self.answer_bytes {
+            return Err(Error::limit(format!(
+                "the answer is larger than the limit of {} MiB: widen the step, group by fewer labels, or raise maxAnswerMiB",
+                self.answer_bytes >> 20
+            )));
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,7 @@
-//! What a series' text columns say about it, worked out once for all its samples.
+//! What the text columns of a series say about it, worked out once for all its samples.
+//!
+//! A *producer* is what one process exports for one metric and one set of labels: a single series, or all the
+//! components of a histogram.
 
 use std::sync::LazyLock;
 
@@ -7,7 +10,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::labels::Filter;
-use crate::vllm::spelling;
+use crate::names::{self, Spelling};
 
 /// Finelog stores no NaN or infinity. In an export they are not samples.
 pub const MAX_MAGNITUDE: f64 = 1e300;
@@ -15,10 +18,10 @@ pub const MAX_MAGNITUDE: f64 = 1e300;
 /// The keys that differ between the series of one producer.
 const VARYING_KEYS: [&str; 3] = ["le", "source_kind", "source_temporality"];
 
-/// Matches those keys with their values, in `attributes_json` whose `{` has become a comma.
+/// Matches `VARYING_KEYS` with their values, in an `attributes_json` whose `{` has become a comma.
 pub const PRODUCER_PATTERN: &str = r#",\s*"(le|source_kind|source_temporality)"\s*:\s*("[^"]*"|[^,}]*)"#;
 
-/// A filter on such a key must wait until the scrapes have been judged.
+/// Whether the series of one producer differ in `key`. A scrape is judged whole, so a filter on it must come afterwards.
 pub fn varies_within_producer(key: &str) -> bool {
     VARYING_KEYS.contains(&key)
 }
@@ -62,7 +65,7 @@ impl SampleType {
 
 /// The columns that tell series apart, as a file holds them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct StoredSeries<'a> {
+pub struct IdentityColumns<'a> {
     pub name: &'a str,
     pub cluster: &'a str,
     pub service: &'a str,
@@ -71,9 +74,10 @@ pub struct StoredSeries<'a> {
     pub attributes_json: &'a str,
 }
 
+/// The identity of a series: its name, its type and its labels.
 #[derive(Debug)]
 pub struct Series {
-    /// Canonical.
+    /// The canonical name, which may not be the one that it is stored under.
     pub name: String,
     pub sample_type: SampleType,
     pub cluster: String,
@@ -83,18 +87,19 @@ pub struct Series {
     pub le: Option<f64>,
     pub resource_json: String,
     pub attributes_json: String,
-    /// Of the name that it is stored under.
-    pub(super) age: u8,
-    /// Equal for the spellings and components that one process exports for one metric.
-    pub(super) producer: String,
-    /// The resource's first, so that they win.
+    /// The [`Spelling::age`] of the name that the series is stored under.
+    pub spelling_age: u8,
+    /// Equal for all the series of one producer, under any spelling.
+    pub producer_key: String,
+    /// The labels of the resource come first, so that they win over attributes with the same key.
     labels: Vec<(String, String)>,
+    /// How many of `labels` are the resource's.
     resource_labels: usize,
 }
 
 impl Series {
-    pub fn new(stored: StoredSeries<'_>) -> Self {
-        let spelling = spelling::resolve(stored.name);
+    /// `spelling` is what the stored name means.
+    pub fn new(stored: IdentityColumns<'_>, spelling: Spelling) -> Self {
         let mut labels = parse_labels(stored.resource_json);
         let resource_labels = labels.len();
         labels.extend(parse_labels(stored.attributes_json));
@@ -107,14 +112,14 @@ impl Series {
             le: None,
             resource_json: stored.resource_json.to_owned(),
             attributes_json: stored.attributes_json.to_owned(),
-            age: spelling.age,
-            producer: String::new(),
+            spelling_age: spelling.age,
+            producer_key: String::new(),
             labels,
             resource_labels,
         };
         series.classify(stored.kind, spelling.bare_counter);
         series.replica = series.derive_replica();
-        series.producer = series.derive_producer();
+        series.producer_key = series.derive_producer();
         series
     }
 
@@ -142,14 +147,14 @@ impl Series {
 
     /// The metric that this series belongs to: for a component, its histogram or summary.
     pub fn family(&self) -> &str {
-        if self.sample_type == SampleType::Component { spelling::family(&self.name) } else { &self.name }
+        if self.sample_type == SampleType::Component { names::family(&self.name) } else { &self.name }
     }
 
     pub fn is_summary(&self) -> bool {
         self.attribute("source_kind") == Some("summary")
     }
 
-    pub(super) fn heap_bytes(&self) -> usize {
+    pub fn heap_bytes(&self) -> usize {
         size_of::<Self>() + 4 * (self.resource_json.len() + self.attributes_json.len()) + 48 * self.labels.len()
     }
 

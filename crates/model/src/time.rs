@@ -34,10 +34,12 @@ impl TimeRange {
         Ok(Self { from, to })
     }
 
+    #[inline]
     pub fn from(self) -> i64 {
         self.from
     }
 
+    #[inline]
     pub fn to(self) -> i64 {
         self.to
     }
@@ -46,11 +48,13 @@ impl TimeRange {
         self.to - self.from
     }
 
+    #[inline]
     pub fn contains(self, time: i64) -> bool {
         self.from <= time && time < self.to
     }
 
     /// Whether any moment of `first..=last` lies in the range.
+    #[inline]
     pub fn overlaps(self, first: i64, last: i64) -> bool {
         first < self.to && last >= self.from
     }
@@ -84,11 +88,13 @@ impl Step {
         }
     }
 
+    #[inline]
     pub fn ms(self) -> i64 {
         self.0
     }
 
     /// The start of the step that holds `time`.
+    #[inline]
     pub fn floor(self, time: i64) -> i64 {
         time - time.rem_euclid(self.0)
     }

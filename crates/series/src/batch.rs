@@ -6,8 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, new_null_
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use arrow::error::ArrowError;
-
-use super::Delivery;
+use finelog_model::chunk::Delivery;
 
 pub const IDENTITY: [&str; 6] = ["name", "cluster", "service", "kind", "resource_attributes_json", "attributes_json"];
 pub const SAMPLE: [&str; 2] = ["timestamp_ms", "value"];

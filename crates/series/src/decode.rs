@@ -1,130 +1,143 @@
-//! Reads the selected rows of a Parquet file into runs.
+//! Reads the wanted rows of one part of a Parquet file into a block.
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
-use futures::TryStreamExt;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection, RowSelectionPolicy};
-use parquet::arrow::async_reader::ParquetRecordBatchStream;
+use finelog_model::budget::{Budget, Counted, Reservation};
+use finelog_model::error::{Error, Result};
+use finelog_store::{FileReader, Footer, explain_parquet};
+use futures::{Stream, TryStreamExt};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelectionPolicy};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::ParquetError;
 use parquet::file::statistics::Statistics;
 
-use super::batch::{Batch, Constants, DELIVERY, IDENTITY, SAMPLE, dictionary, varying};
-use super::interner::Interner;
-use super::selection::Content;
-use super::split::{Outcome, Splitter};
-use super::steps::{Collector, StepRun};
-use super::{Run, Selection, pages};
-use crate::error::Result;
-use crate::store::{FileReader, Footer, explain_parquet};
+use crate::batch::{Batch, Constants, DELIVERY, IDENTITY, SAMPLE, dictionary, varying};
+use crate::block::Block;
+use crate::interner::Interner;
+use crate::pages;
+use crate::prune::Candidates;
+use crate::scope::{Content, Scope};
+use crate::split::{Outcome, Splitter};
+use crate::split_steps::StepSplitter;
 
 const BATCH_ROWS: usize = 65_536;
 
-/// The runs of one part of a segment.
-#[derive(Debug, Default)]
-pub struct Block {
-    pub runs: Vec<Arc<Run>>,
-    pub steps: Vec<Arc<StepRun>>,
-    /// The size of the series that this block was the first to hold.
-    pub series_bytes: usize,
+/// Which readers may decode a row group.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Decoding {
+    /// Our own page decoder where the encoding is Finelog's, and Arrow's reader elsewhere.
+    #[default]
+    Fastest,
+    ArrowOnly,
 }
 
-pub async fn decode(
-    reader: FileReader,
-    footer: &Footer,
-    rows: Vec<(usize, RowSelection)>,
-    selection: &Selection,
-    interner: &Interner,
-) -> Result<Block> {
-    if rows.is_empty() {
-        return Ok(Block::default());
+pub struct Decoder<'a> {
+    pub reader: FileReader,
+    pub footer: &'a Footer,
+    pub scope: Scope,
+    pub interner: &'a Interner,
+    pub decoding: Decoding,
+    pub budget: &'a Budget,
+}
+
+impl<'a> Decoder<'a> {
+    pub async fn decode(&self, groups: &[Candidates]) -> Result<Block> {
+        if groups.is_empty() {
+            return Ok(Block::default());
+        }
+        if self.scope.content == Content::Steps {
+            return self.steps(groups).await;
+        }
+        match self.samples(groups, false).await? {
+            Some(block) => Ok(block),
+            None => self.samples(groups, true).await?.ok_or_else(|| Error::internal("rows came without their ids")),
+        }
     }
-    let failed = |error| explain_parquet(&footer.shown, &error);
-    let schema = footer.telemetry_schema()?;
-    if selection.content == Content::Steps {
-        let steps = read_steps(reader, footer, &schema, &rows, selection).await.map_err(failed)?;
-        return Ok(Block { steps, ..Block::default() });
-    }
-    let (mut splitter, mut with_deliveries) = (Splitter::new(selection, interner), false);
-    'attempt: loop {
-        for rows in &rows {
-            let constants = IDENTITY.map(|name| constant(footer, rows.0, name));
-            let mut batch = None;
-            if !with_deliveries && pages::suits(&schema) {
-                batch = pages::read(reader.clone(), footer, rows, constants, selection).await.map_err(failed)?;
-            }
-            let outcome = match batch {
-                Some(batch) => splitter.add(&batch),
-                None => {
-                    let others = SAMPLE.into_iter().chain(DELIVERY.into_iter().filter(|_| with_deliveries));
-                    let batches = batches(reader.clone(), footer, &schema, rows, constants, others).map_err(failed)?;
-                    split(batches, constants, with_deliveries, &mut splitter).await.map_err(failed)?
+
+    /// `None` if there are occurrences, and they were read without the columns that tell their repeats.
+    async fn samples(&self, groups: &[Candidates], with_deliveries: bool) -> Result<Option<Block>> {
+        let (mut splitter, mut memory) = (Splitter::new(&self.scope, self.interner), self.budget.reservation());
+        let reads_pages =
+            self.decoding == Decoding::Fastest && !with_deliveries && pages::suits(self.footer.telemetry_schema()?);
+        for candidates in groups {
+            let constants = self.constants(candidates);
+            if reads_pages {
+                let read = pages::read(self.reader.clone(), self.footer, candidates, constants, &self.scope).await;
+                if let Some(batch) = read.map_err(|error| self.explain(&error))? {
+                    self.budget.usage().add(Counted::GroupsReadByPage, 1);
+                    if splitter.add(&batch) == Outcome::NeedsDeliveries {
+                        return Ok(None);
+                    }
+                    self.pay(&mut memory, splitter.bytes()).await?;
+                    continue;
                 }
-            };
-            if outcome == Outcome::NeedsDeliveries {
-                (splitter, with_deliveries) = (Splitter::new(selection, interner), true);
-                continue 'attempt;
+            }
+            let others = SAMPLE.into_iter().chain(DELIVERY.into_iter().filter(|_| with_deliveries));
+            let mut batches = self.batches(candidates, constants, others.collect())?;
+            while let Some(batch) = batches.try_next().await? {
+                let batch =
+                    Batch::from_arrow(&batch, constants, with_deliveries).map_err(|error| self.explain(&error))?;
+                if splitter.add(&batch) == Outcome::NeedsDeliveries {
+                    return Ok(None);
+                }
+                self.pay(&mut memory, splitter.bytes()).await?;
             }
         }
-        return Ok(splitter.finish());
+        Ok(Some(splitter.finish()))
     }
-}
 
-async fn split(
-    mut batches: ParquetRecordBatchStream<FileReader>,
-    constants: Constants<'_>,
-    with_deliveries: bool,
-    splitter: &mut Splitter<'_>,
-) -> Result<Outcome, ParquetError> {
-    while let Some(batch) = batches.try_next().await? {
-        if splitter.add(&Batch::from_arrow(&batch, constants, with_deliveries)?) == Outcome::NeedsDeliveries {
-            return Ok(Outcome::NeedsDeliveries);
+    async fn steps(&self, groups: &[Candidates]) -> Result<Block> {
+        let (mut splitter, mut memory) = (StepSplitter::new(&self.scope), self.budget.reservation());
+        for candidates in groups {
+            let constants = self.constants(candidates);
+            let mut batches = self.batches(candidates, constants, StepSplitter::COLUMNS.into())?;
+            while let Some(batch) = batches.try_next().await? {
+                splitter.add(&batch, constants).map_err(|error| self.explain(&error))?;
+                self.pay(&mut memory, splitter.bytes()).await?;
+            }
         }
+        Ok(splitter.finish())
     }
-    Ok(Outcome::Added)
-}
 
-async fn read_steps(
-    reader: FileReader,
-    footer: &Footer,
-    schema: &Schema,
-    rows: &[(usize, RowSelection)],
-    selection: &Selection,
-) -> Result<Vec<Arc<StepRun>>, ParquetError> {
-    let mut collector = Collector::new(selection);
-    for rows in rows {
-        let constants = IDENTITY.map(|name| constant(footer, rows.0, name));
-        let mut batches = batches(reader.clone(), footer, schema, rows, constants, Collector::COLUMNS)?;
-        while let Some(batch) = batches.try_next().await? {
-            collector.add(&batch, constants)?;
-        }
+    /// Pays for what has been split so far, and for half as much again: the chunks that will be made of it.
+    async fn pay(&self, memory: &mut Reservation, split_bytes: usize) -> Result<()> {
+        memory.resize(split_bytes / 2 * 3)?;
+        self.budget.checkpoint().await
     }
-    Ok(collector.finish())
-}
 
-/// Reads the identity columns that vary, and the `others`, in any encoding.
-///
-/// It takes one row group, because a batch that spanned two would lose its dictionaries.
-fn batches(
-    reader: FileReader,
-    footer: &Footer,
-    schema: &Schema,
-    (group, rows): &(usize, RowSelection),
-    constants: Constants<'_>,
-    others: impl IntoIterator<Item = &'static str>,
-) -> Result<ParquetRecordBatchStream<FileReader>, ParquetError> {
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(with_dictionaries(schema)));
-    let metadata = ArrowReaderMetadata::try_new(Arc::clone(&footer.metadata), options)?;
-    let names = varying(constants).map(|(_, name)| name).chain(others);
-    let columns = ProjectionMask::leaves(metadata.parquet_schema(), names.filter_map(|name| footer.column(name)));
-    ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata)
-        .with_projection(columns)
-        .with_row_groups(vec![*group])
-        .with_row_selection(rows.clone())
-        .with_row_selection_policy(RowSelectionPolicy::Selectors)
-        .with_batch_size(BATCH_ROWS)
-        .build()
+    fn constants(&self, candidates: &Candidates) -> Constants<'a> {
+        IDENTITY.map(|name| constant(self.footer, candidates.group, name))
+    }
+
+    /// Reads the identity columns that vary, and the `others`, with Arrow's reader, which takes any encoding.
+    ///
+    /// It reads one row group, because a batch that spanned two would lose its dictionaries.
+    fn batches(
+        &self,
+        candidates: &Candidates,
+        constants: Constants<'_>,
+        others: Vec<&'static str>,
+    ) -> Result<impl Stream<Item = Result<RecordBatch>> + Unpin + Send> {
+        let (footer, failed) = (self.footer, |error: ParquetError| self.explain(&error));
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(with_dictionaries(footer.telemetry_schema()?)));
+        let metadata = ArrowReaderMetadata::try_new(Arc::clone(&footer.metadata), options).map_err(failed)?;
+        let names = varying(constants).map(|(_, name)| name).chain(others);
+        let columns = ProjectionMask::leaves(metadata.parquet_schema(), names.filter_map(|name| footer.column(name)));
+        let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(self.reader.clone(), metadata)
+            .with_projection(columns)
+            .with_row_groups(vec![candidates.group])
+            .with_row_selection(candidates.rows.clone())
+            .with_row_selection_policy(RowSelectionPolicy::Selectors)
+            .with_batch_size(BATCH_ROWS)
+            .build();
+        Ok(batches.map_err(failed)?.map_err(failed))
+    }
+
+    fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        explain_parquet(&self.footer.shown, error)
+    }
 }
 
 /// The one value of a text column in a row group, where the file's statistics prove it. NULL is `""`.

@@ -3,9 +3,9 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use finelog_model::series::{IdentityColumns, Series};
+use finelog_vllm::spelling;
 use foldhash::fast::FixedState;
-
-use super::{Series, StoredSeries};
 
 const CAPACITY: usize = 16_384;
 
@@ -14,7 +14,7 @@ pub struct Interner(RwLock<foldhash::HashMap<[u64; 6], Entry>>);
 
 #[derive(Debug)]
 struct Entry {
-    /// As stored. The series has the other columns.
+    /// The three identity columns that a series does not keep as they are stored.
     name: Box<str>,
     kind: Box<str>,
     cluster: Box<str>,
@@ -46,8 +46,14 @@ impl Interner {
         {
             return Some((Arc::clone(series), false));
         }
-        let series =
-            Arc::new(Series::new(StoredSeries { name, cluster, service, kind, resource_json, attributes_json }));
+        let series = Arc::new(spelling::identify(IdentityColumns {
+            name,
+            cluster,
+            service,
+            kind,
+            resource_json,
+            attributes_json,
+        }));
         let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
         if known.len() >= CAPACITY {
             known.clear();

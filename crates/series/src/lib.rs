@@ -1,36 +1,37 @@
-//! The fast implementation of `telemetry_deltas` and `scheduler_steps`, and their cache.
+//! Reads series from a store, and works out what their samples mean.
 //!
 //! ```text
-//! part of a segment --decode--> runs, one for each stored series    (cached; never changes)
-//! runs of a range   --gather--> producers                           (a histogram is one)
-//! a producer        --differ--> tracks: samples, and which count    (for each query)
+//! part of a file --decode--> a block: one chunk for each series       (cached, and never changed)
+//! blocks         --select--> each series with its chunks in a range   (the read interface)
+//! series         --gather--> producers: a series, or a whole histogram
+//! a producer     --tracks--> samples, each marked with how it counts  (for each query)
 //! ```
 //!
-//! `sql/plain.rs` and `sql/steps.rs` are the specifications, and property tests hold each pair equal.
+//! This is the fast twin of the SQL that defines `telemetry_deltas` and `scheduler_steps` in the crate `sql`. Property
+//! tests in `engine` hold each pair equal.
 
 mod batch;
+mod block;
 mod cache;
 mod decode;
-mod fetch;
-mod identity;
 mod interner;
 mod pages;
 mod producer;
 mod prune;
-mod run;
+mod reader;
+mod scope;
 mod scrape;
-mod selection;
+mod server;
 mod split;
-mod steps;
+mod split_steps;
+pub mod steps;
+#[cfg(test)]
+mod tests;
 mod track;
-mod view;
 
 pub use cache::SeriesCache;
-pub use identity::{MAX_MAGNITUDE, PRODUCER_PATTERN, SampleType, Series, StoredSeries, varies_within_producer};
-pub use producer::{Producer, for_each_producer, gather};
-pub use run::{Delivery, Run, RunBuilder};
-pub use scrape::begins_burst;
-pub use selection::Selection;
-pub use steps::{COUNTS, STEP_ROW};
+pub use decode::Decoding;
+pub use producer::{Producer, Tracks, for_each_producer, gather};
+pub use reader::StoreReader;
+pub use scrape::{begins_burst, begins_burst_sql};
 pub use track::{Sample, State, Track};
-pub use view::{Deltas, Steps, View, view_schema};

@@ -1,27 +1,27 @@
-//! Uses a file's statistics to find the rows that may belong to a selection.
+//! Uses a file's statistics to find the rows that may belong to a scope.
 //!
 //! Finelog cuts statistics at 64 bytes, which leaves them true as bounds.
 
 use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 
+use finelog_store::{Descriptor, Footer};
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::statistics::Statistics;
 
-use super::Selection;
-use crate::store::Footer;
+use crate::scope::Scope;
+
+/// The rows of one row group that the statistics do not rule out.
+pub struct Candidates {
+    pub group: usize,
+    pub rows: RowSelection,
+}
 
 /// The rows to read in each row group. A group with none is left out.
-pub fn candidate_rows(footer: &Footer, groups: Range<usize>, selection: &Selection) -> Vec<(usize, RowSelection)> {
-    let tests: Vec<ColumnTest<'_>> = [
-        ("name", selection.names.as_ref().map(|names| &names.stored)),
-        // The column only repeats the resource's label, so a row without it can belong to any job.
-        ("job_id", selection.jobs.as_deref()),
-    ]
-    .into_iter()
-    .filter_map(|(name, values)| Some(ColumnTest { footer, column: footer.column(name)?, values: values? }))
-    .collect();
+pub fn candidate_rows(footer: &Footer, groups: Range<usize>, table: &Descriptor, scope: &Scope) -> Vec<Candidates> {
+    let test = |name: &&str| Some(ColumnTest { footer, column: footer.column(name)?, values: scope.values_of(name)? });
+    let tests: Vec<ColumnTest<'_>> = table.pruning_columns().iter().filter_map(test).collect();
     let candidates = |group: usize| {
         let rows = usize::try_from(footer.metadata.row_groups().get(group)?.num_rows()).ok()?;
         if !tests.iter().all(|test| test.group_may_match(group)) {
@@ -30,7 +30,7 @@ pub fn candidate_rows(footer: &Footer, groups: Range<usize>, selection: &Selecti
         let all = RowSelection::from_consecutive_ranges(std::iter::once(0..rows), rows);
         let pages = tests.iter().filter_map(|test| test.matching_pages(group, rows));
         let selected = pages.fold(all, |selected, pages| selected.intersection(&pages));
-        selected.selects_any().then_some((group, selected))
+        selected.selects_any().then_some(Candidates { group, rows: selected })
     };
     groups.filter_map(candidates).collect()
 }
@@ -42,6 +42,7 @@ struct ColumnTest<'a> {
 }
 
 impl ColumnTest<'_> {
+    /// A promoted column only repeats a label, so a row with NULL or `""` in it can have any value.
     fn may_match(&self, min: Option<&[u8]>, max: Option<&[u8]>, nulls: Option<u64>) -> bool {
         let (Some(Ok(min)), Some(max), Some(0)) = (min.map(str::from_utf8), max, nulls) else { return true };
         let mut from_min = self.values.range::<str, _>((Bound::Included(min), Bound::Unbounded));

@@ -1,17 +1,21 @@
-//! Which series to read from a file: the part of a query that a file's statistics can answer.
+//! What to decode from a file: the part of a selector that a file's statistics can answer.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use super::{STEP_ROW, Series};
-use crate::labels::{Filter, required_values};
-use crate::vllm::catalogue::{self, Metric, MetricType};
-use crate::vllm::spelling;
+use finelog_model::labels::required_values;
+use finelog_model::names;
+use finelog_model::read::Selector;
+use finelog_model::series::Series;
+use finelog_vllm::catalogue::{self, Metric, MetricType};
+use finelog_vllm::spelling;
 
-/// Part of a cache key, so it holds only what many queries have in common.
+use crate::steps::STEP_ROW;
+
+/// Whole families of some jobs. It is part of a cache key, so it leaves out the range and all other filters.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Selection {
+pub struct Scope {
     pub(super) names: Option<Arc<Names>>,
     pub(super) jobs: Option<Arc<BTreeSet<String>>>,
     pub(super) content: Content,
@@ -50,9 +54,9 @@ impl Hash for Names {
 
 impl Names {
     fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Arc<Self> {
-        let families = names.into_iter().map(spelling::family);
+        let families = names.into_iter().map(names::family);
         let canonical: BTreeSet<String> =
-            families.flat_map(|family| spelling::components(family).into_iter().chain([family.to_owned()])).collect();
+            families.flat_map(|family| names::components(family).into_iter().chain([family.to_owned()])).collect();
         let stored: BTreeSet<String> = canonical.iter().flat_map(|name| spelling::stored_names(name)).collect();
         let lookup = stored.iter().cloned().collect();
         Arc::new(Self { hash: foldhash::fast::FixedState::default().hash_one(&canonical), canonical, stored, lookup })
@@ -63,22 +67,17 @@ impl Names {
     }
 }
 
-impl Selection {
-    /// At least the series with one of these canonical names and jobs. `None` means any.
-    pub fn new(names: Option<&BTreeSet<String>>, jobs: Option<BTreeSet<String>>) -> Self {
+impl Scope {
+    /// At least the series that `selector` matches.
+    pub fn of(selector: &Selector) -> Self {
         Self {
-            names: names.map(|names| Names::of(names.iter().map(String::as_str))),
-            jobs: jobs.map(Arc::new),
+            names: selector.names.as_ref().map(|names| Names::of(names.iter().map(String::as_str))),
+            jobs: required_values(&selector.filters, "job_id").map(Arc::new),
             content: Content::Samples,
         }
     }
 
-    /// At least the series with one of these canonical names that pass `filters`.
-    pub fn matching(names: Option<&BTreeSet<String>>, filters: &[Filter]) -> Self {
-        Self::new(names, required_values(filters, "job_id"))
-    }
-
-    /// For listing series.
+    /// The same series, for listing them.
     pub fn without_samples(self) -> Self {
         Self { content: Content::Span, ..self }
     }
@@ -110,6 +109,15 @@ impl Selection {
         sets.into_iter()
             .filter(move |set| holds_ours(set))
             .map(|set| Self { names: Some(Arc::clone(set)), ..self.clone() })
+    }
+
+    /// The only values that a wanted row can have in a stored column, if the scope lists them.
+    pub(super) fn values_of(&self, column: &str) -> Option<&BTreeSet<String>> {
+        match column {
+            "name" => self.names.as_ref().map(|names| &names.stored),
+            "job_id" => self.jobs.as_deref(),
+            _ => None,
+        }
     }
 
     pub(super) fn wants_stored_name(&self, name: &str) -> bool {

@@ -7,13 +7,18 @@
 //!    so fast polling is read rightly even when the scan begins in the middle of a scrape.
 //! 2. Within a burst, a component's second row begins the second scrape, and so on.
 //!
-//! A scrape is whole if it has every component that the producer shows in that *life*, which runs
+//! A scrape is whole if it has every component that the producer shows in that *life*, which chunks
 //! from one fall of `_count` to the next. So a restart may change the bounds.
 
 use std::sync::Arc;
 
-use super::{RunBuilder, Series, State, Track};
-use crate::time::SCRAPE_SPREAD_MS;
+use finelog_model::budget::Budget;
+use finelog_model::chunk::Samples;
+use finelog_model::error::Result;
+use finelog_model::series::Series;
+use finelog_model::time::SCRAPE_SPREAD_MS;
+
+use crate::track::{State, Track};
 
 struct Component {
     series: Arc<Series>,
@@ -28,13 +33,17 @@ impl Component {
     }
 }
 
-pub fn tracks(members: impl Iterator<Item = (Arc<Series>, RunBuilder)>) -> Vec<Track> {
-    let components: Vec<Component> =
-        members.map(|(series, RunBuilder { times, values, .. })| Component { series, times, values }).collect();
-    match regular_scrapes(&components) {
-        Some(times) => regular_tracks(components, times),
-        None => irregular_tracks(components),
+/// A track for each component of one histogram, in the order given.
+pub fn tracks(members: Vec<(Arc<Series>, Samples)>, budget: &Budget) -> Result<Vec<Track>> {
+    let component = |(series, Samples { times, values, .. })| Component { series, times, values };
+    let components: Vec<Component> = members.into_iter().map(component).collect();
+    if let Some(times) = regular_scrapes(&components) {
+        return Ok(regular_tracks(components, times));
     }
+    // Each sample becomes a row, sorting takes half as much again, and each gets a new time.
+    let rows: usize = components.iter().map(|component| component.times.len()).sum();
+    let _memory = budget.reserve(rows * (size_of::<Row>() * 3 / 2 + size_of::<i64>()))?;
+    Ok(irregular_tracks(components))
 }
 
 /// Buckets are of no use without the one that holds everything.
@@ -76,7 +85,9 @@ fn regular_tracks(components: Vec<Component>, times: Vec<i64>) -> Vec<Track> {
             falls.for_each(|(state, _)| *state = State::Fresh);
         }
     }
-    states.iter_mut().take(1).for_each(|first| *first = State::Fresh);
+    if let Some(first) = states.first_mut() {
+        *first = State::Fresh;
+    }
     let (times, states) = (Arc::new(times), Arc::new(states));
     let track = |Component { series, values, .. }| Track {
         series,
@@ -97,7 +108,7 @@ struct Row {
 }
 
 fn irregular_tracks(components: Vec<Component>) -> Vec<Track> {
-    let mut rows = Vec::new();
+    let mut rows = Vec::with_capacity(components.iter().map(|component| component.times.len()).sum());
     for (component, Component { times, values, .. }) in components.iter().enumerate() {
         let mut prior = None;
         rows.extend(times.iter().zip(values).map(|(&time, &value)| Row {
@@ -149,10 +160,17 @@ fn irregular_tracks(components: Vec<Component>) -> Vec<Track> {
     components.into_iter().zip(judged).map(track).collect()
 }
 
-/// Whether the rows at `time` begin a burst. `latest` is the last row before them, and `priors` their own series' last.
+/// Whether the rows at `time` begin a burst.
+///
+/// `latest` is the time of the last row before them. `priors` has, for each of them, the time of its series' last row.
 pub fn begins_burst(time: i64, latest: i64, mut priors: impl Iterator<Item = i64>) -> bool {
     let pause = time - latest;
     pause > SCRAPE_SPREAD_MS || priors.any(|prior| pause * 10 >= (time - prior) * 9)
+}
+
+/// [`begins_burst`] as a condition on the columns `timestamp_ms`, `pause_ms` and `prior`.
+pub fn begins_burst_sql(prior: &str) -> String {
+    format!("pause_ms > {SCRAPE_SPREAD_MS} OR pause_ms * 10 >= (timestamp_ms - {prior}) * 9")
 }
 
 /// Splits rows that are in time order. Rows with one timestamp always stay together.

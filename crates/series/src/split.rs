@@ -1,18 +1,19 @@
-//! Splits batches of rows into a run for each series.
+//! Splits batches of rows into a chunk for each series.
 //!
-//! A row's dictionary keys make one integer, its *code*, and a table leads from the code to the run.
+//! A row's dictionary keys make one integer, its *code*, and a table leads from the code to the chunk.
 //! Strings are only looked at when a batch shows a code for the first time.
 
 use std::sync::Arc;
 
 use arrow::array::Array;
+use finelog_model::chunk::{Chunk, Samples};
+use finelog_model::series::{MAX_MAGNITUDE, Series};
 use foldhash::HashMap;
 
-use super::batch::{Batch, Text};
-use super::decode::Block;
-use super::interner::{Interner, hash_text};
-use super::selection::Content;
-use super::{MAX_MAGNITUDE, Run, RunBuilder, Selection, Series};
+use crate::batch::{Batch, Text};
+use crate::block::Block;
+use crate::interner::{Interner, hash_text};
+use crate::scope::{Content, Scope};
 
 /// Up to this many possible codes, the table is an array.
 const DIRECT_CODES: u64 = 1 << 17;
@@ -63,7 +64,7 @@ pub enum Outcome {
 }
 
 pub struct Splitter<'a> {
-    selection: &'a Selection,
+    scope: &'a Scope,
     interner: &'a Interner,
     columns: [Column; 6],
     /// For each id of a name, whether it is selected.
@@ -71,26 +72,31 @@ pub struct Splitter<'a> {
     /// From the ids of the identity columns to a position in `series` and `samples`.
     positions: HashMap<[u32; 6], u32>,
     series: Vec<Arc<Series>>,
-    samples: Vec<RunBuilder>,
+    samples: Vec<Samples>,
+    /// The memory of the series that the interner did not know.
     series_bytes: usize,
+    sample_bytes: usize,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(selection: &'a Selection, interner: &'a Interner) -> Self {
+    pub fn new(scope: &'a Scope, interner: &'a Interner) -> Self {
         let (columns, wanted_names, positions, series, samples) = Default::default();
-        Self { selection, interner, columns, wanted_names, positions, series, samples, series_bytes: 0 }
+        Self { scope, interner, columns, wanted_names, positions, series, samples, series_bytes: 0, sample_bytes: 0 }
     }
 
     pub fn add(&mut self, batch: &Batch<'_>) -> Outcome {
         let positions = self.positions_of(batch);
         let mut counts = vec![0; self.samples.len()];
         for &position in &positions {
-            counts.get_mut(position as usize).into_iter().for_each(|count| *count += 1);
+            if let Some(count) = counts.get_mut(position as usize) {
+                *count += 1;
+            }
         }
-        let (mut has_occurrences, keeps_samples) = (false, self.selection.content == Content::Samples);
+        let (mut has_occurrences, keeps_samples) = (false, self.scope.content == Content::Samples);
         for (series, samples, count) in itertools::izip!(&self.series, &mut self.samples, counts) {
             if count > 0 && keeps_samples {
                 has_occurrences |= series.sample_type.is_occurrence();
+                self.sample_bytes += count * Samples::bytes_each(series);
                 samples.times.reserve(count);
                 samples.values.reserve(count);
             }
@@ -113,6 +119,11 @@ impl<'a> Splitter<'a> {
             }
         }
         Outcome::Added
+    }
+
+    /// The memory of what has been added.
+    pub fn bytes(&self) -> usize {
+        self.series_bytes + self.sample_bytes
     }
 
     /// Each row's position, or `UNWANTED`.
@@ -152,7 +163,7 @@ impl<'a> Splitter<'a> {
         let [names, ..] = &mut self.columns;
         let name = names.id_at(&batch.identity[0], row) as usize;
         let unjudged = names.texts.iter().skip(self.wanted_names.len());
-        self.wanted_names.extend(unjudged.map(|(name, _)| self.selection.wants_stored_name(name)));
+        self.wanted_names.extend(unjudged.map(|(name, _)| self.scope.wants_stored_name(name)));
         if !self.wanted_names[name] {
             return UNWANTED;
         }
@@ -162,22 +173,22 @@ impl<'a> Splitter<'a> {
             let Some((series, is_new)) = self.interner.intern(texts.map(|(text, hash)| (&**text, *hash))) else {
                 return UNWANTED;
             };
-            if !self.selection.wants_job(&series) {
+            if !self.scope.wants_job(&series) {
                 return UNWANTED;
             }
             self.series_bytes += if is_new { series.heap_bytes() } else { 0 };
             self.series.push(series);
-            self.samples.push(RunBuilder::default());
+            self.samples.push(Samples::default());
             self.series.len() as u32 - 1
         })
     }
 
     pub fn finish(self) -> Block {
-        let finish = |(series, samples): (_, RunBuilder)| match samples.times.as_slice() {
-            &[first, last] if self.selection.content == Content::Span => Some(Run::listed(series, first, last)),
-            _ => samples.finish(series),
+        let finish = |(series, samples): (_, Samples)| match samples.times.as_slice() {
+            &[first, last] if self.scope.content == Content::Span => Some(Chunk::listed(series, first, last)),
+            _ => samples.into_chunk(series),
         };
-        let runs = self.series.into_iter().zip(self.samples).filter_map(finish).map(Arc::new).collect();
-        Block { runs, series_bytes: self.series_bytes, ..Block::default() }
+        let chunks = self.series.into_iter().zip(self.samples).filter_map(finish).map(Arc::new).collect();
+        Block { series_bytes: self.series_bytes, ..Block::of_samples(chunks) }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{RunBuilder, SampleType, Series};
+use finelog_model::chunk::Samples;
+use finelog_model::series::{SampleType, Series};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -14,7 +15,9 @@ pub enum State {
     Skipped,
 }
 
-/// The three lists have one length. The components of a histogram often share two of them.
+/// The unpacked samples of one series. Its three lists have one length.
+///
+/// A histogram's samples have the time of their scrape, so its components often share `times` and `states`.
 #[derive(Debug)]
 pub struct Track {
     pub series: Arc<Series>,
@@ -35,9 +38,9 @@ pub struct Sample {
 }
 
 impl Track {
-    /// For any series but a histogram's component.
-    pub(super) fn of_series(series: Arc<Series>, samples: RunBuilder) -> Self {
-        let RunBuilder { times, values, .. } = samples;
+    /// The track of any series but a histogram's component.
+    pub(super) fn of_series(series: Arc<Series>, samples: Samples) -> Self {
+        let Samples { times, values, .. } = samples;
         let resets = series.sample_type == SampleType::Counter;
         let later = values.iter().zip(values.iter().skip(1));
         let later = later.map(|(before, after)| if resets && after < before { State::Fresh } else { State::Counted });
@@ -45,6 +48,7 @@ impl Track {
         Self { series, times: Arc::new(times), values, states: Arc::new(states) }
     }
 
+    #[inline]
     pub fn samples(&self) -> impl Iterator<Item = Sample> + '_ {
         let sample_type = self.series.sample_type;
         let mut previous: Option<(i64, f64)> = None;

@@ -6,15 +6,18 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::length::length;
 use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type, IntervalMonthDayNanoType, TimeUnit};
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 use datafusion::functions::{string, unicode};
 use datafusion::functions_nested::{range, repeat, resize};
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
+use finelog_model::error::Error;
 
-use crate::error::Error;
-use crate::limits::MAX_GENERATED_BYTES;
+use crate::errors::pass_through;
+
+/// What a function such as `repeat` may make for one batch of rows.
+pub const MAX_GENERATED_BYTES: usize = 32 << 20;
 
 const MS_PER_DAY: f64 = 86_400_000.0;
 const ELEMENT_BYTES: f64 = 8.0;
@@ -22,13 +25,13 @@ const ELEMENT_BYTES: f64 = 8.0;
 /// How the size of a result follows from the arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Growth {
-    /// (value, times)
+    /// The arguments are a value, and how often to repeat it.
     Repeats,
-    /// (text, length, ...)
+    /// The arguments are a text, and its new length.
     Pads,
-    /// (list, length, filler)
+    /// The arguments are a list, its new length, and a filler.
     Resizes,
-    /// (stop), or (start, stop, step)
+    /// The arguments are a stop, or a start, a stop and a step.
     Counts,
 }
 
@@ -53,7 +56,7 @@ pub fn bounded_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
 }
 
 impl Bounded {
-    /// Roughly, for all rows.
+    /// About the size of the result, for all rows together.
     fn result_bytes(&self, arguments: &[ColumnarValue]) -> Result<f64> {
         // A constant becomes one row, which stands for all.
         let array = |argument: &ColumnarValue| match argument {
@@ -146,11 +149,11 @@ impl ScalarUDFImpl for Bounded {
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
         if self.result_bytes(&arguments.args)? > MAX_GENERATED_BYTES as f64 {
-            return Err(DataFusionError::External(Box::new(Error::limit(format!(
+            return Err(pass_through(Error::limit(format!(
                 "{}() would make more than the limit of {} MiB at once: ask it for less",
                 self.name(),
                 MAX_GENERATED_BYTES >> 20
-            )))));
+            ))));
         }
         self.function.invoke_with_args(arguments)
     }

@@ -1,34 +1,32 @@
-//! Executes a plan with checkpoints, at which it gives its core to other queries or is cancelled.
+//! Executes a plan with checkpoints, at which it checks its budget and lets other queries have the core.
 //!
-//! DataFusion yields only as it reads its inputs, and a join can compute for hours on one batch.
+//! DataFusion yields only as it reads its inputs, and a join can compute for hours on one batch. The checkpoints also
+//! correct what operators report of their memory.
 
-use std::cell::RefCell;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use datafusion::physical_plan::expressions::Literal;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, execute_stream,
 };
+use finelog_model::budget::{Budget, Reservation};
 use futures::TryStreamExt;
 
-use super::memory::{Share, check_not_evicted};
-use super::slots::Slot;
-use crate::limits::MAX_GENERATED_BYTES;
+use crate::batch_size::{compacted, own_bytes};
+use crate::bounded_functions::MAX_GENERATED_BYTES;
+use crate::errors::pass_through;
 
 /// How long a query keeps a core.
 const TURN: Duration = Duration::from_millis(2);
-
-/// More than this between two checkpoints may be other work on the same thread.
-const LONGEST_TURN: Duration = Duration::from_millis(100);
 
 /// The rows that a join first gets to compare with all of its other side.
 const FIRST_PROBE_ROWS: usize = 16;
@@ -36,12 +34,11 @@ const FIRST_PROBE_ROWS: usize = 16;
 /// Besides joins and leaves, these can give many batches without reading one.
 const PROLIFIC: [&str; 3] = ["UnnestExec", "SortExec", "AggregateExec"];
 
-/// Runs `plan` within the slot of the query that asks, if there is one.
-pub fn execute(plan: Arc<dyn ExecutionPlan>, context: TaskContext) -> Result<SendableRecordBatchStream> {
-    let Some(slot) = Slot::enter_sql() else { return execute_stream(plan, Arc::new(context)) };
-    let runtime = context.runtime_env();
-    let memory_pool = Arc::new(Share::new(Arc::clone(&runtime.memory_pool), Arc::clone(&slot)));
-    let mut context = context.with_runtime(Arc::new(RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&runtime) }));
+pub fn execute(
+    plan: Arc<dyn ExecutionPlan>,
+    mut context: TaskContext,
+    budget: &Budget,
+) -> Result<SendableRecordBatchStream> {
     // A constant is copied for each row of a batch, outside the memory pool.
     let mut most_rows = (MAX_GENERATED_BYTES / constant_bytes(&plan)?.max(1)).max(1);
     if most_rows < context.session_config().batch_size() {
@@ -50,7 +47,10 @@ pub fn execute(plan: Arc<dyn ExecutionPlan>, context: TaskContext) -> Result<Sen
     } else {
         most_rows = usize::MAX;
     }
-    execute_stream(with_checkpoints(plan, &Pace { slot, most_rows, is_probe: false })?, Arc::new(context))
+    execute_stream(
+        with_checkpoints(plan, &Pace { budget: budget.clone(), most_rows, consumer: Consumer::Other })?,
+        Arc::new(context),
+    )
 }
 
 /// The size of the plan's long constants.
@@ -73,10 +73,35 @@ fn constant_bytes(plan: &Arc<dyn ExecutionPlan>) -> Result<usize> {
 
 #[derive(Debug, Clone)]
 struct Pace {
-    slot: Arc<Slot>,
+    budget: Budget,
+    /// The most rows to hand over at once.
     most_rows: usize,
-    /// Whether the rows go to a join that may reject every pair, and so never reach a checkpoint of its own.
-    is_probe: bool,
+    consumer: Consumer,
+}
+
+/// The operator that a checkpoint hands its rows to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Consumer {
+    /// A join that may reject every pair, and so never reach a checkpoint of its own. It gets a few rows at a time.
+    FilteringJoin,
+    /// A window that keeps all its rows and then copies them, without reserving any memory.
+    UnboundedWindow,
+    Other,
+}
+
+impl Consumer {
+    /// What `plan` is to its child at `position`.
+    fn of(plan: &Arc<dyn ExecutionPlan>, position: usize) -> Self {
+        let filters_pairs = plan.is::<NestedLoopJoinExec>()
+            || plan.downcast_ref::<HashJoinExec>().is_some_and(|join| join.filter().is_some());
+        if filters_pairs && position == 1 {
+            Self::FilteringJoin
+        } else if plan.is::<WindowAggExec>() {
+            Self::UnboundedWindow
+        } else {
+            Self::Other
+        }
+    }
 }
 
 fn with_checkpoints(mut plan: Arc<dyn ExecutionPlan>, pace: &Pace) -> Result<Arc<dyn ExecutionPlan>> {
@@ -84,15 +109,16 @@ fn with_checkpoints(mut plan: Arc<dyn ExecutionPlan>, pace: &Pace) -> Result<Arc
     let children = if plan.name().starts_with("Distributed") { Vec::new() } else { plan.children() };
     let is_leaf = children.is_empty();
     if !is_leaf {
-        let filters_pairs = plan.is::<NestedLoopJoinExec>()
-            || plan.downcast_ref::<HashJoinExec>().is_some_and(|join| join.filter().is_some());
-        let children = children.into_iter().enumerate().map(|(side, child)| {
-            with_checkpoints(Arc::clone(child), &Pace { is_probe: filters_pairs && side == 1, ..pace.clone() })
+        let children = children.into_iter().enumerate().map(|(position, child)| {
+            with_checkpoints(Arc::clone(child), &Pace { consumer: Consumer::of(&plan, position), ..pace.clone() })
         });
         let children = children.collect::<Result<_>>()?;
         plan = plan.replace_children(children, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep))?;
     }
-    let is_needed = is_leaf || pace.is_probe || plan.name().ends_with("JoinExec") || PROLIFIC.contains(&plan.name());
+    let is_needed = is_leaf
+        || pace.consumer != Consumer::Other
+        || plan.name().ends_with("JoinExec")
+        || PROLIFIC.contains(&plan.name());
     Ok(if is_needed { Arc::new(CheckpointExec { input: plan, pace: pace.clone() }) } else { plan })
 }
 
@@ -135,8 +161,9 @@ impl ExecutionPlan for CheckpointExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (input, pace) = (self.input.execute(partition, context)?, self.pace.clone());
-        let rows = if pace.is_probe { FIRST_PROBE_ROWS } else { usize::MAX };
-        let paced = Paced { input, pace, rest: None, rows, handed_over: None };
+        let rows = if pace.consumer == Consumer::FilteringJoin { FIRST_PROBE_ROWS } else { usize::MAX };
+        let kept = pace.budget.reservation();
+        let paced = Paced { input, pace, rest: None, rows, handed_over: None, turn_began: Instant::now(), kept };
         let batches = futures::stream::try_unfold(paced, |mut paced| async move {
             Ok(paced.next().await?.map(|batch| (batch, paced)))
         });
@@ -147,10 +174,14 @@ impl ExecutionPlan for CheckpointExec {
 struct Paced {
     input: SendableRecordBatchStream,
     pace: Pace,
-    /// Of a batch that is handed over in pieces of `rows`.
+    /// What is left of a batch that is handed over in pieces of `rows`.
     rest: Option<RecordBatch>,
     rows: usize,
+    /// When a join got its last piece. The time that it takes over one sets the size of the next.
     handed_over: Option<Instant>,
+    turn_began: Instant,
+    /// Pays for the rows that a window keeps.
+    kept: Reservation,
 }
 
 impl Paced {
@@ -160,17 +191,16 @@ impl Paced {
             Some(took) if took > TURN * 8 => self.rows = (self.rows / 2).max(1),
             _ => {}
         }
-        match finished_turn(&self.pace.slot).map(|turn| self.pace.slot.spend(turn)) {
-            Some(Duration::ZERO) => tokio::task::yield_now().await,
-            Some(rest) => tokio::time::sleep(rest).await,
-            None => {}
+        if self.turn_began.elapsed() >= TURN {
+            tokio::task::yield_now().await;
+            self.turn_began = Instant::now();
         }
-        check_not_evicted(&self.pace.slot)?;
+        self.pace.budget.checkpoint().await.map_err(pass_through)?;
         if self.rest.is_none() {
-            self.rest = self.input.try_next().await?;
+            self.rest = self.read().await?;
         }
         let Some(batch) = self.rest.take() else { return Ok(None) };
-        self.handed_over = self.pace.is_probe.then(Instant::now);
+        self.handed_over = (self.pace.consumer == Consumer::FilteringJoin).then(Instant::now);
         let rows = self.rows.min(self.pace.most_rows);
         if batch.num_rows() <= rows {
             return Ok(Some(batch));
@@ -178,36 +208,12 @@ impl Paced {
         self.rest = Some(batch.slice(rows, batch.num_rows() - rows));
         Ok(Some(batch.slice(0, rows)))
     }
-}
 
-/// What the query has computed on this thread, once that makes a whole turn.
-fn finished_turn(slot: &Arc<Slot>) -> Option<Duration> {
-    thread_local! {
-        /// Whose turn it is, and when it began by the clock and by the thread's CPU time.
-        static BEGAN: RefCell<Option<(Weak<Slot>, Instant, Duration)>> = const { RefCell::new(None) };
+    async fn read(&mut self) -> Result<Option<RecordBatch>> {
+        let Some(batch) = self.input.try_next().await? else { return Ok(None) };
+        if self.pace.consumer == Consumer::UnboundedWindow {
+            self.kept.grow(2 * own_bytes(&batch)).map_err(pass_through)?;
+        }
+        Ok(Some(compacted(batch)?))
     }
-    BEGAN.with_borrow_mut(|began| {
-        let is_own = |owner: &Weak<Slot>| owner.as_ptr() == Arc::as_ptr(slot);
-        if began.as_ref().is_some_and(|(owner, clock, _)| is_own(owner) && clock.elapsed() < TURN) {
-            return None;
-        }
-        let now = thread_cpu_time();
-        let (owner, _, then) = began.replace((Arc::downgrade(slot), Instant::now(), now))?;
-        let turn = now.saturating_sub(then);
-        if is_own(&owner) {
-            return Some(turn.min(LONGEST_TURN));
-        }
-        // A query that always stops short of a whole turn, as a recursive one does, becomes long too.
-        owner.upgrade()?.spend(turn.min(TURN));
-        None
-    })
-}
-
-/// Unlike the clock, it does not make a query long because the machine is busy.
-#[expect(unsafe_code, reason = "the standard library has no CPU clock")]
-fn thread_cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live `timespec`, which stays zero if the call fails.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

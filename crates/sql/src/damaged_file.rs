@@ -1,22 +1,42 @@
 //! Finds the file behind a decoding error that names none, as DataFusion's do.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::limits::cores;
+use finelog_store::{FileReader, explain_parquet};
 use futures::TryStreamExt;
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
 
-use super::{FileReader, Table, explain_parquet};
-use crate::error::{Error, ErrorKind, Result};
+/// The files that one statement read last, the latest first.
+#[derive(Debug, Clone, Default)]
+pub struct RecentFiles(Arc<Mutex<VecDeque<FileReader>>>);
 
-impl Table {
-    /// A better error than `error`, if one of the files that the query read last cannot be decoded.
-    pub async fn blame(&self, error: Error) -> Error {
+impl RecentFiles {
+    pub fn record(&self, reader: &FileReader) {
+        let mut recent = self.lock();
+        recent.retain(|earlier| earlier.file() != reader.file());
+        recent.push_front(reader.clone());
+        // Other cores go on to further files while an error is on its way up.
+        recent.truncate(cores() * 4);
+    }
+
+    /// A better error than `error`, if one of the files cannot be decoded.
+    pub async fn name_the_damaged_file(&self, error: Error) -> Error {
         if error.kind() == ErrorKind::Source && error.to_string().contains("Parquet error") {
-            for file in self.usage.last_read() {
-                if let Err(named) = decode_all(self.reader(&file)).await {
+            let suspects = self.lock().clone();
+            for reader in suspects {
+                if let Err(named) = decode_all(reader).await {
                     return named;
                 }
             }
         }
         error
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<FileReader>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, StringArray, StringViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err};
+use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use finelog_model::labels::compile_regex;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use crate::labels::compile_regex;
+use crate::errors::pass_through;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Operation {
@@ -107,7 +108,7 @@ fn matches(pairs: &Pairs) -> Result<BooleanArray> {
         }
         Some(compiled.as_ref()?.is_match(text))
     });
-    failure.map_or(Ok(result), |error| Err(DataFusionError::External(Box::new(error))))
+    failure.map_or(Ok(result), |error| Err(pass_through(error)))
 }
 
 /// A text argument: one value for all rows, or one for each.

@@ -1,36 +1,27 @@
-//! Read-only SQL in Finelog's dialect, with macros and the views over raw telemetry.
+//! Read-only SQL in Finelog's dialect. This is the only crate that knows DataFusion.
+//!
+//! A user's SQL is first rewritten as text: [`Macros`] are expanded, the [`Statement`] is checked, and an [`Expansion`]
+//! spells out the views. A [`SqlRunner`] then runs it, in this process or on workers. A Finelog server can run it too.
 
-mod bulk;
-mod expand;
-mod functions;
-mod growth;
-mod hints;
-pub mod label;
-mod macros;
+mod batch_size;
+mod bounded_functions;
+mod checkpoints;
+mod damaged_file;
+mod errors;
+mod finelog_functions;
 mod memory;
-mod pacing;
-mod plain;
 mod readers;
 mod rows;
-mod segments;
+mod runner;
 mod session;
-mod slots;
-mod statement;
-mod steps;
+mod stored_table;
 mod text;
 mod views;
+mod vocabulary;
 mod workers;
 
-pub use expand::{Expansion, Views};
-pub use macros::{MACROS, Macros};
-pub use plain::begins_burst;
 pub use rows::Rows;
-pub use session::Engine;
-pub use slots::Slots;
-pub use statement::Statement;
-pub use workers::{Server, ServerSettings, WorkerSettings};
-
-pub(crate) use crate::quote;
-
-pub const DELTAS_VIEW: &str = "telemetry_deltas";
-pub const STEPS_VIEW: &str = "scheduler_steps";
+pub use runner::{Execution, SqlJob, SqlRunner};
+pub use text::{Expansion, MACROS, Macro, Macros, Statement, Views};
+pub use vocabulary::Vocabulary;
+pub use workers::{WorkerServer, WorkerServerSettings, WorkerSettings};

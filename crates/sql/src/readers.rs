@@ -9,6 +9,10 @@ use bytes::Bytes;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{ParquetFileMetrics, ParquetFileReaderFactory};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
+use finelog_model::budget::Budget;
+use finelog_model::error::{Error, Result};
+use finelog_store::schema::telemetry_schema;
+use finelog_store::{File, FileReader, Store};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use object_store::ObjectMeta;
@@ -17,9 +21,7 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
-use crate::error::{Error, Result};
-use crate::store::schema::telemetry_schema;
-use crate::store::{File, FileReader, Store, Usage};
+use crate::damaged_file::RecentFiles;
 
 /// `file` as a plan names it. A worker is not sent the tag, and goes by the size and the time.
 pub fn planned(file: &File) -> Result<PartitionedFile> {
@@ -44,15 +46,16 @@ fn stored(file: &ObjectMeta) -> File {
 #[derive(Debug)]
 pub struct Readers {
     store: Arc<Store>,
-    usage: Arc<Usage>,
+    recent: RecentFiles,
+    budget: Budget,
     is_telemetry: bool,
 }
 
 impl Readers {
     /// `schema` is that of the table to be scanned.
-    pub fn new(store: Arc<Store>, usage: Arc<Usage>, schema: &Schema) -> Self {
+    pub fn new(store: Arc<Store>, schema: &Schema, recent: RecentFiles, budget: Budget) -> Self {
         let is_telemetry = telemetry_schema().fields().iter().all(|field| schema.index_of(field.name()).is_ok());
-        Self { store, usage, is_telemetry }
+        Self { store, recent, budget, is_telemetry }
     }
 }
 
@@ -67,7 +70,8 @@ impl ParquetFileReaderFactory for Readers {
         let file = stored(&file.object_meta);
         Ok(Box::new(Reader {
             bytes_scanned: ParquetFileMetrics::new(partition, &file.path, metrics).bytes_scanned,
-            file: FileReader::new(self.store.location().clone(), file, Arc::clone(&self.usage)),
+            file: FileReader::new(self.store.location().clone(), file, self.budget.clone()),
+            recent: self.recent.clone(),
             store: Arc::clone(&self.store),
             is_telemetry: self.is_telemetry,
         }))
@@ -76,6 +80,7 @@ impl ParquetFileReaderFactory for Readers {
 
 struct Reader {
     file: FileReader,
+    recent: RecentFiles,
     store: Arc<Store>,
     is_telemetry: bool,
     bytes_scanned: Count,
@@ -99,6 +104,7 @@ impl AsyncFileReader for Reader {
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
         async move {
+            self.recent.record(&self.file);
             let pieces = self.file.get_byte_ranges(ranges).await?;
             self.bytes_scanned.add(pieces.iter().map(Bytes::len).sum());
             Ok(pieces)

@@ -5,24 +5,26 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
+use finelog_model::budget::{Budget, Reservation};
+use finelog_model::error::{Error, Result};
 use futures::TryStreamExt;
-
-use crate::error::{Error, Result};
-use crate::limits::Limits;
 
 #[derive(Debug)]
 pub struct Rows {
     pub batch: RecordBatch,
-    /// There were more rows than the limit.
+    /// Whether there were more rows than the limit.
     pub truncated: bool,
+    /// Pays for the batch.
+    pub memory: Reservation,
 }
 
 impl Rows {
     pub async fn collect(
         schema: SchemaRef,
         batches: impl futures::Stream<Item = Result<RecordBatch>>,
-        limits: &Limits,
+        budget: &Budget,
     ) -> Result<Self> {
+        let (limits, mut memory) = (budget.limits(), budget.reservation());
         let mut batches = std::pin::pin!(batches);
         let fields = schema
             .fields()
@@ -44,10 +46,12 @@ impl Rows {
                     limits.answer_bytes >> 20
                 )));
             }
+            memory.resize(bytes)?;
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             kept.push(RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?);
         }
-        Ok(Self { batch: concat_batches(&schema, &kept)?, truncated })
+        let _copy = budget.reserve(bytes)?;
+        Ok(Self { batch: concat_batches(&schema, &kept)?, truncated, memory })
     }
 }
 

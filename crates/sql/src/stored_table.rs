@@ -12,53 +12,47 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use finelog_model::budget::{Budget, Counted};
+use finelog_model::error::{Error, ErrorKind};
+use finelog_store::schema::as_milliseconds;
+use finelog_store::{Segment, Table};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::readers::{Readers, planned};
-use super::session::pass_through;
-use super::workers::is_distributed;
-use crate::error::{Error, ErrorKind};
-use crate::store::schema::{TELEMETRY_TABLE, telemetry_schema};
-use crate::store::{Counted, Segment, Table};
+use crate::damaged_file::RecentFiles;
+use crate::errors::pass_through;
+use crate::readers::{Readers, planned};
+use crate::workers::is_distributed;
 
 #[derive(Debug)]
-pub struct Segments {
+pub struct StoredTable {
     table: Table,
     schema: SchemaRef,
+    /// A scan of more rows is refused as too large.
     most_rows: Option<i64>,
+    recent: RecentFiles,
+    budget: Budget,
 }
 
-impl Segments {
-    /// Telemetry has the columns of both schemas. Other tables only gain columns, so the newest file has all.
-    pub async fn open(table: Table, is_telemetry: bool) -> crate::error::Result<Self> {
-        let is_telemetry = is_telemetry || table.name.starts_with(TELEMETRY_TABLE);
-        let newest =
-            table.segments.iter().max_by_key(|segment| (segment.times.map(|(_, last)| last), segment.file.modified));
-        let stored = table.footer(&newest.ok_or_else(|| table.no_rows())?.file).await?.schema()?;
-        let standard = if is_telemetry { telemetry_schema() } else { Arc::new(Schema::empty()) };
-        let extra = stored.fields().iter().filter(|field| standard.index_of(field.name()).is_err());
+impl StoredTable {
+    pub fn new(table: Table, most_rows: Option<i64>, recent: RecentFiles, budget: Budget) -> Self {
         let column = |field: &Arc<Field>| match field.data_type() {
             DataType::Utf8 => Field::new(field.name(), DataType::Utf8View, true),
             other => Field::new(field.name(), other.clone(), true),
         };
-        let schema = Arc::new(Schema::new(standard.fields().iter().chain(extra).map(column).collect::<Vec<_>>()));
-        Ok(Self { table, schema, most_rows: None })
-    }
-
-    /// Refuses to plan a scan of more rows, as too large.
-    pub fn up_to(self, most_rows: Option<i64>) -> Self {
-        Self { most_rows, ..self }
+        let schema = Arc::new(Schema::new(table.descriptor.schema.fields().iter().map(column).collect::<Vec<_>>()));
+        Self { table, schema, most_rows, recent, budget }
     }
 
     /// A scan would ask for each footer only on reaching its file, and wait for each in turn.
-    async fn fetch_footers(&self, segments: Vec<Arc<Segment>>) -> crate::error::Result<()> {
-        let fetch = |segment: Arc<Segment>| async move { self.table.footer(&segment.file).await.map(drop) };
+    async fn fetch_footers(&self, segments: Vec<Arc<Segment>>) -> finelog_model::error::Result<()> {
+        let fetch =
+            |segment: Arc<Segment>| async move { self.table.footer(&segment.file, &self.budget).await.map(drop) };
         stream::iter(segments).map(fetch).buffer_unordered(self.table.location().concurrency()).try_collect().await
     }
 }
 
-impl TableProvider for Segments {
+impl TableProvider for StoredTable {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
@@ -85,8 +79,9 @@ impl TableProvider for Segments {
         'projection: 'future,
         'filters: 'future,
     {
-        let may_pass = |segment: &&Arc<Segment>| {
-            segment.times.is_none_or(|times| filters.iter().all(|filter| may_pass(filter, times)))
+        let may_pass = |segment: &&Arc<Segment>| match (&self.table.descriptor.time_column, segment.times) {
+            (Some(column), Some(times)) => filters.iter().all(|filter| may_pass(filter, column, times)),
+            _ => true,
         };
         let segments: Vec<Arc<Segment>> = self.table.segments.iter().filter(may_pass).cloned().collect();
         let options = state.table_options().parquet.clone();
@@ -95,7 +90,7 @@ impl TableProvider for Segments {
     }
 }
 
-impl Segments {
+impl StoredTable {
     async fn plan(
         &self,
         segments: Vec<Arc<Segment>>,
@@ -111,7 +106,7 @@ impl Segments {
             let message = format!("{rows} rows of {} are too many to scan without the workers", self.table.name);
             return Err(pass_through(Error::new(ErrorKind::TooLarge, message)));
         }
-        self.table.usage.add(Counted::Segments, segments.len() as u64);
+        self.budget.usage().add(Counted::Segments, segments.len() as u64);
         if segments.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));
         }
@@ -122,7 +117,8 @@ impl Segments {
         } else {
             self.fetch_footers(segments).await.map_err(pass_through)?;
         }
-        let readers = Readers::new(Arc::clone(self.table.store()), Arc::clone(&self.table.usage), &self.schema);
+        let readers =
+            Readers::new(Arc::clone(self.table.store()), &self.schema, self.recent.clone(), self.budget.clone());
         let source = ParquetSource::new(Arc::clone(&self.schema))
             .with_table_parquet_options(options)
             .with_pushdown_filters(true)
@@ -138,22 +134,32 @@ impl Segments {
     }
 }
 
-/// Whether a row whose `timestamp_ms` lies in `first..=last` can pass `filter`.
-fn may_pass(filter: &Expr, (first, last): (i64, i64)) -> bool {
+/// Whether a row can pass `filter`, if the milliseconds of its time `column` lie in `first..=last`.
+fn may_pass(filter: &Expr, column: &str, (first, last): (i64, i64)) -> bool {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return true };
-    let is_time = |expr: &Expr| matches!(expr, Expr::Column(column) if column.name == "timestamp_ms");
+    let side_may_pass = |side| may_pass(side, column, (first, last));
+    let is_time = |expr: &Expr| matches!(expr, Expr::Column(found) if found.name == column);
     let (op, bound) = match (op, left.as_literal(), right.as_literal()) {
-        (Operator::And, ..) => return may_pass(left, (first, last)) && may_pass(right, (first, last)),
-        (Operator::Or, ..) => return may_pass(left, (first, last)) || may_pass(right, (first, last)),
-        (_, _, Some(&ScalarValue::Int64(Some(bound)))) if is_time(left) => (Some(*op), bound),
-        (_, Some(&ScalarValue::Int64(Some(bound))), _) if is_time(right) => (op.swap(), bound),
+        (Operator::And, ..) => return side_may_pass(left) && side_may_pass(right),
+        (Operator::Or, ..) => return side_may_pass(left) || side_may_pass(right),
+        (_, _, Some(bound)) if is_time(left) => (Some(*op), bound),
+        (_, Some(bound), _) if is_time(right) => (op.swap(), bound),
         _ => return true,
     };
+    let (time, is_whole_ms) = match bound {
+        ScalarValue::Int64(Some(time)) | ScalarValue::TimestampMillisecond(Some(time), _) => (*time, true),
+        ScalarValue::TimestampMicrosecond(Some(time), _) | ScalarValue::TimestampNanosecond(Some(time), _) => {
+            (*time, false)
+        }
+        _ => return true,
+    };
+    let bound = as_milliseconds(time, &bound.data_type());
     match op {
-        Some(Operator::Lt) => first < bound,
-        Some(Operator::LtEq) => first <= bound,
-        Some(Operator::Gt) => last > bound,
-        Some(Operator::GtEq) => last >= bound,
+        // A finer time can be before or after another in the same millisecond.
+        Some(Operator::Lt) if is_whole_ms => first < bound,
+        Some(Operator::Gt) if is_whole_ms => last > bound,
+        Some(Operator::Lt | Operator::LtEq) => first <= bound,
+        Some(Operator::Gt | Operator::GtEq) => last >= bound,
         Some(Operator::Eq) => (first..=last).contains(&bound),
         _ => true,
     }

@@ -1,8 +1,7 @@
 //! How to reach a bucket or a server, and prove who is asking.
 
+use finelog_model::error::{Error, Result};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
-
-use crate::error::{Error, Result};
 
 /// What is unset comes from the environment or the machine's identity. Not `Debug`: it holds secrets.
 #[derive(Clone, Default)]

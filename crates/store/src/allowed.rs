@@ -1,10 +1,10 @@
 //! The directories and hosts that Grafana's operator lets data sources use.
 
+use finelog_model::error::{Error, Result};
 use url::Url;
 
 use super::access::parse_address;
 use super::disk::Disk;
-use crate::error::{Error, Result};
 
 /// `None` allows any.
 #[derive(Debug, Clone, Default)]

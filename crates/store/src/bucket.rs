@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use datafusion::execution::object_store::ObjectStoreUrl;
+use finelog_model::error::{Error, ErrorKind, Result};
 use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -14,13 +14,13 @@ use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreE
 use super::access::Redactor;
 use super::location::{Entries, File, Folder, join};
 use super::{Access, Allowed, cloud, http};
-use crate::error::{Error, ErrorKind, Result};
 
 /// Reading through a gap of this size is quicker than another request.
 const COALESCE_BYTES: u64 = 256 << 10;
 
 pub struct Bucket {
-    pub url: ObjectStoreUrl,
+    /// `s3://name` or `gs://name`.
+    pub url: String,
     pub prefix: Path,
     pub client: Arc<dyn ObjectStore>,
     redactor: Redactor,
@@ -46,15 +46,14 @@ impl Bucket {
         }
         let root = format!("{scheme}://{name}");
         allowed.check_bucket(&root)?;
-        let (url, prefix) =
-            (ObjectStoreUrl::parse(root).map_err(|_| refuse())?, Path::parse(prefix).map_err(|_| refuse())?);
+        let prefix = Path::parse(prefix).map_err(|_| refuse())?;
         let client =
             if scheme == "s3" { cloud::s3(name, access, allowed)? } else { cloud::gcs(name, access, allowed)? };
-        Ok(Self { url, prefix, client: client.store, redactor: client.redactor })
+        Ok(Self { url: root, prefix, client: client.store, redactor: client.redactor })
     }
 
     pub fn show(&self, path: &str) -> String {
-        format!("{}{}", self.url, join(self.prefix.as_ref(), path)).trim_end_matches('/').to_owned()
+        format!("{}/{}", self.url, join(self.prefix.as_ref(), path)).trim_end_matches('/').to_owned()
     }
 
     pub fn key(&self, path: &str) -> Result<Path> {

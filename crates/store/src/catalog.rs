@@ -2,16 +2,18 @@
 //!
 //! The files are protobuf JSON, so 64-bit numbers are strings and default values are left out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use finelog_model::error::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::location::{Location, join};
-use super::schema::TELEMETRY_TABLE;
-use super::{File, Segment, Store};
-use crate::error::{Error, ErrorKind, Result};
+use crate::directory::Describer;
+use crate::location::File;
+use crate::schema::{DeclaredSchema, TELEMETRY_TABLE};
+use crate::segment::Segment;
 
 pub const TABLES: &str = "_finelog/tables";
 pub const HEAD: &str = "HEAD.json";
@@ -61,9 +63,17 @@ struct Object {
 #[serde(default, rename_all = "camelCase")]
 struct Node {
     version_segments: Vec<Version>,
+    retained_table_specs: Vec<TableSpec>,
     checkpoint: Option<Box<Node>>,
     parent: Option<Object>,
     delta: Option<Delta>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TableSpec {
+    version: Number,
+    logical_schema: DeclaredSchema,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -76,6 +86,8 @@ struct Version {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Delta {
+    /// The catalog after the change, without its segments.
+    metadata: Option<Box<Node>>,
     segment_removals: Vec<Key>,
     segment_additions: Vec<Addition>,
 }
@@ -125,17 +137,17 @@ pub async fn exists(location: &Location, folder: &str) -> Result<bool> {
 ///
 /// `None` if the table has no head, or is still served from its folder in the directory layout.
 pub async fn live_segments(
-    store: &Store,
     folder: &str,
     table: &str,
-    known: &[Arc<Segment>],
+    describer: &Describer<'_>,
+    cache: &Cache,
 ) -> Result<Option<Vec<Arc<Segment>>>> {
-    let location = &store.location;
+    let location = describer.location;
     let Some(head) = read_head(location, folder).await? else { return Ok(None) };
     if head.tombstoned {
         return Err(Error::source(format!("the table {table} in {location} was dropped")));
     }
-    let objects = Objects { store, folder, table };
+    let objects = Objects { location, cache, folder, table };
     let chain = objects.chain(&head).await?;
     let active = head.active_table_spec_version;
     let is_live = |key: &Key| key.table_spec_version == active && !key.retired;
@@ -154,23 +166,43 @@ pub async fn live_segments(
     if active == Number(0) && live.is_empty() {
         return Ok(None);
     }
-    let known: HashMap<&File, &Arc<Segment>> = known.iter().map(|segment| (&segment.file, segment)).collect();
-    let segment = |entry: &Entry| {
+    let file = |entry: &Entry| -> Result<File> {
         let size = u64::try_from(entry.source.byte_size.0).unwrap_or(0);
-        let file = File { path: objects.path(&entry.source)?.into(), size, modified: None, tag: None };
+        Ok(File { path: objects.path(&entry.source)?.into(), size, modified: None, tag: None })
+    };
+    // Only a telemetry table is known to be keyed by time. With its schema too, the catalog spares reading any footer.
+    let Some(declared) = declared_schema(&chain, active).filter(|_| table.starts_with(TELEMETRY_TABLE)) else {
+        return describer.describe(live.into_values().map(file).collect::<Result<_>>()?).await.map(Some);
+    };
+    let (schema, known) = (describer.schemas.share(&declared.to_arrow()), describer.known_by_file());
+    let segment = |entry: &Entry| {
+        let file = file(entry)?;
         if let Some(&segment) = known.get(&file) {
             return Ok(Arc::clone(segment));
         }
-        // Only a telemetry table is known to be keyed by time.
-        let time = |key: &Option<String>| key.as_ref().filter(|_| table.starts_with(TELEMETRY_TABLE))?.parse().ok();
-        let times = time(&entry.min_key_value).zip(time(&entry.max_key_value));
-        Ok(Arc::new(Segment::new(file, entry.row_count.map_or(1, |rows| rows.0.max(1)), times, None)))
+        let time = |key: &Option<String>| key.as_ref()?.parse().ok();
+        let (rows, times) = (
+            entry.row_count.map_or(1, |rows| rows.0.max(1)),
+            time(&entry.min_key_value).zip(time(&entry.max_key_value)),
+        );
+        Ok(Arc::new(Segment::new(file, rows, times, Some(Arc::clone(&schema)))))
     };
     live.into_values().map(segment).collect::<Result<_>>().map(Some)
 }
 
+/// The columns of the table's `version`, from the newest catalog file in `chain` that gives them.
+fn declared_schema(chain: &[Arc<Node>], version: Number) -> Option<&DeclaredSchema> {
+    let catalogs = chain.iter().map(|node| {
+        let changed = node.delta.as_ref().and_then(|delta| delta.metadata.as_deref());
+        node.checkpoint.as_deref().or(changed).unwrap_or(node)
+    });
+    let spec = catalogs.flat_map(|catalog| &catalog.retained_table_specs).find(|spec| spec.version == version)?;
+    Some(&spec.logical_schema).filter(|schema| schema.is_exact())
+}
+
 struct Objects<'a> {
-    store: &'a Store,
+    location: &'a Location,
+    cache: &'a Cache,
     folder: &'a str,
     table: &'a str,
 }
@@ -192,7 +224,7 @@ impl Objects<'_> {
 
     /// The catalog files from the head's back to a whole catalog.
     async fn chain(&self, head: &Head) -> Result<Vec<Arc<Node>>> {
-        let location = &self.store.location;
+        let location = self.location;
         let head_path = join(self.folder, HEAD);
         let format = head.format_version.0;
         if !(1..=2).contains(&format) {
@@ -221,7 +253,7 @@ impl Objects<'_> {
     }
 
     async fn node(&self, path: &str, size: Number) -> Result<Arc<Node>> {
-        let (location, cache) = (&self.store.location, &self.store.catalogs.0);
+        let (location, cache) = (self.location, &self.cache.0);
         let key = (path.to_owned(), size.0);
         if let Some((node, _)) = cache.get(&key) {
             return Ok(node);

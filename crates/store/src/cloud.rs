@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use finelog_model::error::{Error, Result};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::client::{HttpClient, HttpConnector};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
@@ -10,7 +11,6 @@ use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig, Stati
 
 use super::access::{Redactor, parse_address};
 use super::{Access, Allowed, http};
-use crate::error::{Error, Result};
 
 /// In an endpoint, for services that want the bucket in the host's name.
 const BUCKET_PLACEHOLDER: &str = "{bucket}";

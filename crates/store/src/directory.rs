@@ -1,15 +1,20 @@
 //! Finelog's directory layout: `seg_L<level>_<first seq>.parquet` files, described by their footers.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use datafusion::common::runtime::SpawnedTask;
+use arrow::datatypes::{Schema, SchemaRef};
+use finelog_model::budget::Budget;
+use finelog_model::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::footer::{Footer, Indexes};
-use super::segment::{Lineage, hull};
-use super::{File, FileReader, Location, Segment, Usage};
-use crate::error::Result;
+use crate::descriptor::time_column;
+use crate::footer::{Footer, Indexes};
+use crate::location::{File, Location};
+use crate::reader::FileReader;
+use crate::schema::TELEMETRY_TIME;
+use crate::segment::{Lineage, Segment, hull};
 
 /// A segment's level and first `seq`. Projections and temporary files have other names.
 pub fn parse_segment_name(name: &str) -> Option<(u32, i64)> {
@@ -21,47 +26,76 @@ pub fn is_segment(name: &str) -> bool {
     parse_segment_name(name).is_some()
 }
 
-/// Reads the footers of the `files` that are not `known`.
-pub async fn describe(
-    location: &Location,
-    files: Vec<File>,
-    known: &[Arc<Segment>],
-    usage: &Arc<Usage>,
-) -> Result<Vec<Arc<Segment>>> {
-    if known.iter().map(|segment| &segment.file).eq(&files) {
-        return Ok(known.to_vec());
+/// Lets the files that have the same columns share one schema.
+#[derive(Debug, Clone, Default)]
+pub struct Schemas(Arc<Mutex<HashSet<SchemaRef>>>);
+
+impl Schemas {
+    pub fn share(&self, schema: &Schema) -> SchemaRef {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.get(schema).cloned().unwrap_or_else(|| {
+            let shared = Arc::new(schema.clone());
+            known.insert(Arc::clone(&shared));
+            shared
+        })
     }
-    let known: HashMap<&File, &Arc<Segment>> = known.iter().map(|segment| (&segment.file, segment)).collect();
-    let (mut segments, mut readers) = (Vec::new(), Vec::new());
-    for file in files {
-        match known.get(&file) {
-            Some(&segment) => segments.push(Arc::clone(segment)),
-            None => readers.push(FileReader::new(location.clone(), file, Arc::clone(usage))),
-        }
-    }
-    let described: Vec<_> = stream::iter(readers)
-        .map(|reader| async { SpawnedTask::spawn(describe_one(reader)).await? })
-        .buffer_unordered(location.concurrency() * 4)
-        .try_collect()
-        .await?;
-    segments.extend(described);
-    segments.sort_unstable_by(|a, b| a.file.path.cmp(&b.file.path));
-    Ok(segments)
 }
 
-async fn describe_one(reader: FileReader) -> Result<Arc<Segment>> {
+/// Makes segments of one table's files.
+pub struct Describer<'a> {
+    pub location: &'a Location,
+    pub schemas: &'a Schemas,
+    /// The segments of the table's last listing, whose footers need not be read again.
+    pub known: &'a [Arc<Segment>],
+    pub is_telemetry: bool,
+    pub budget: &'a Budget,
+}
+
+impl Describer<'_> {
+    pub async fn describe(&self, files: Vec<File>) -> Result<Vec<Arc<Segment>>> {
+        if self.known.iter().map(|segment| &segment.file).eq(&files) {
+            return Ok(self.known.to_vec());
+        }
+        let (known, mut segments, mut readers) = (self.known_by_file(), Vec::new(), Vec::new());
+        for file in files {
+            match known.get(&file) {
+                Some(&segment) => segments.push(Arc::clone(segment)),
+                None => readers.push(FileReader::new(self.location.clone(), file, self.budget.clone())),
+            }
+        }
+        let spawn = |reader| tokio::spawn(describe_one(reader, self.schemas.clone(), self.is_telemetry));
+        let described: Vec<_> = stream::iter(readers)
+            .map(|reader| async { AbortOnDropHandle::new(spawn(reader)).await? })
+            .buffer_unordered(self.location.concurrency() * 4)
+            .try_collect()
+            .await?;
+        segments.extend(described);
+        segments.sort_unstable_by(|a, b| a.file.path.cmp(&b.file.path));
+        Ok(segments)
+    }
+
+    pub fn known_by_file(&self) -> HashMap<&File, &Arc<Segment>> {
+        self.known.iter().map(|segment| (&segment.file, segment)).collect()
+    }
+}
+
+async fn describe_one(reader: FileReader, schemas: Schemas, is_telemetry: bool) -> Result<Arc<Segment>> {
     let file = reader.file().clone();
     let footer = Footer::read(reader, Indexes::Skip).await?;
-    let rows = footer.metadata.file_metadata().num_rows();
-    let bounds = |column: &str| {
+    let (rows, schema) = (footer.metadata.file_metadata().num_rows(), footer.schema().ok());
+    let bounds = |of_group: &dyn Fn(usize) -> Option<(i64, i64)>| {
         let groups = footer.metadata.row_groups().iter().enumerate().filter(|(_, group)| group.num_rows() > 0);
-        hull(groups.map(|(group, _)| footer.integer_bounds(group, column)).collect::<Option<Vec<_>>>()?)
+        hull(groups.map(|(group, _)| of_group(group)).collect::<Option<Vec<_>>>()?)
     };
-    let lineage = file.path.rsplit('/').next().and_then(parse_segment_name).map(|(level, first)| Lineage {
+    let time_column = if is_telemetry { Some(TELEMETRY_TIME) } else { schema.and_then(time_column) };
+    let times = time_column.and_then(|column| bounds(&|group| footer.time_bounds(group, column)));
+    // A catalog has settled which of its objects are live, whatever they are called. They have no modification time.
+    let name = file.path.rsplit('/').next().filter(|_| file.modified.is_some());
+    let lineage = name.and_then(parse_segment_name).map(|(level, first)| Lineage {
         level,
-        seqs: bounds("seq").unwrap_or((first, first.saturating_add(rows - 1))),
+        seqs: bounds(&|group| footer.integer_bounds(group, "seq")).unwrap_or((first, first.saturating_add(rows - 1))),
     });
-    Ok(Arc::new(Segment::new(file, rows, bounds("timestamp_ms"), lineage)))
+    Ok(Arc::new(Segment { lineage, ..Segment::new(file, rows, times, schema.map(|schema| schemas.share(schema))) }))
 }
 
 /// Leaves out empty files, and the inputs of a compaction whose output has appeared.
@@ -101,7 +135,10 @@ mod tests {
         let segments = [(0, 1, 10), (0, 11, 20), (1, 1, 20), (0, 21, 30), (0, 15, 25), (1, -9, -1), (2, -9, -1)].map(
             |(level, first, last)| {
                 let file = File { path: format!("{level}:{first}").into(), size: 1, modified: None, tag: None };
-                Arc::new(Segment::new(file, 1, None, Some(Lineage { level, seqs: (first, last) })))
+                Arc::new(Segment {
+                    lineage: Some(Lineage { level, seqs: (first, last) }),
+                    ..Segment::new(file, 1, None, None)
+                })
             },
         );
         let live: Vec<_> = without_replaced(&segments).iter().map(|segment| segment.file.path.to_string()).collect();

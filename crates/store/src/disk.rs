@@ -1,49 +1,79 @@
 //! A folder on disk.
+//!
+//! Any call to a file system can hang, as on a stalled network mount, so each is made on a thread of its own.
 
 use std::fs;
 use std::io::{self, ErrorKind as IoKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use finelog_model::error::{Error, ErrorKind, Result};
+use tokio::sync::Semaphore;
 
 use super::location::{Entries, File, Folder, join};
-use crate::error::{Error, ErrorKind, Result};
 
 /// How far a file system's times may lag behind ours.
 const CLOCK_SLACK: Duration = Duration::from_secs(5);
 
+/// The threads that one source may have waiting, so that a stalled mount cannot take those of the other sources.
+const MAX_CALLS: usize = 64;
+
 #[derive(Debug)]
 pub struct Disk {
     root: PathBuf,
+    calls: Arc<Semaphore>,
 }
 
 impl Disk {
     pub fn new(path: &str) -> Result<Self> {
         let root = std::path::absolute(path).map_err(|error| Error::invalid(format!("source `{path}`: {error}")))?;
-        Ok(Self { root })
+        Ok(Self { root, calls: Arc::new(Semaphore::new(MAX_CALLS)) })
     }
 
     pub fn on_disk(&self, path: &str) -> PathBuf {
         if path.is_empty() { self.root.clone() } else { self.root.join(path) }
     }
 
-    /// The root without links or `..`. Its last parts need not exist yet.
+    /// The root without links or `..`. It blocks.
     pub fn real_root(&self) -> Option<PathBuf> {
-        let (existing, real) = self.root.ancestors().find_map(|path| Some((path, fs::canonicalize(path).ok()?)))?;
-        let rest = self.root.strip_prefix(existing).ok()?;
-        rest.components().all(|part| matches!(part, Component::Normal(_))).then(|| real.join(rest))
+        resolve(&self.root)
     }
+
+    /// The names of the folders that lead to the real root, itself last.
+    pub async fn ancestry(&self) -> Result<Vec<String>> {
+        let root = self.root.clone();
+        let real = self.blocking(move || Ok(resolve(&root).unwrap_or(root))).await?;
+        Ok(real.iter().map(|part| part.to_string_lossy().into_owned()).collect())
+    }
+
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let call = Arc::clone(&self.calls).acquire_owned().await.map_err(Error::internal)?;
+        let work = move || {
+            // The call counts until it returns, even if its query has given up.
+            let _call = call;
+            work()
+        };
+        tokio::task::spawn_blocking(work).await?
+    }
+}
+
+/// `path` without links or `..`. Its last parts need not exist yet.
+fn resolve(path: &Path) -> Option<PathBuf> {
+    let (existing, real) = path.ancestors().find_map(|path| Some((path, fs::canonicalize(path).ok()?)))?;
+    let rest = path.strip_prefix(existing).ok()?;
+    rest.components().all(|part| matches!(part, Component::Normal(_))).then(|| real.join(rest))
 }
 
 #[async_trait]
 impl Folder for Disk {
     async fn entries(&self, folder: &str) -> Result<Option<Entries>> {
         let folder = self.on_disk(folder);
-        blocking(move || match read_entries(&folder) {
+        self.blocking(move || match read_entries(&folder) {
             Err(error) if error.kind() == IoKind::NotFound => Ok(None),
             Err(error) if error.kind() == IoKind::NotADirectory => {
                 Err(Error::source(format!("{} is not a directory: use the folder that holds it", folder.display())))
@@ -55,7 +85,7 @@ impl Folder for Disk {
 
     async fn files(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Vec<File>> {
         let (on_disk, folder, began) = (self.on_disk(folder), folder.to_owned(), SystemTime::now());
-        blocking(move || {
+        self.blocking(move || {
             let list = || list_files(&on_disk, &folder, keep);
             let mut files = list()?;
             // One pass over a folder that is changing can miss both a compaction's output and its inputs. Two cannot.
@@ -72,7 +102,7 @@ impl Folder for Disk {
 
     async fn read(&self, path: &str) -> Result<Option<Bytes>> {
         let path = self.on_disk(path);
-        blocking(move || match fs::read(&path) {
+        self.blocking(move || match fs::read(&path) {
             Err(error) if error.kind() == IoKind::NotFound => Ok(None),
             outcome => outcome.map(|bytes| Some(bytes.into())).map_err(|error| explain(&path, &error)),
         })
@@ -80,22 +110,12 @@ impl Folder for Disk {
     }
 
     async fn read_ranges(&self, file: &File, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
-        let path = self.on_disk(&file.path);
-        // Handing a read to another thread costs more than the read itself when its bytes are in memory.
-        if let Ok(pieces) = read_pieces(&path, file, &ranges, read_without_waiting) {
-            return Ok(pieces);
-        }
-        let file = file.clone();
-        blocking(move || read_pieces(&path, &file, &ranges, FileExt::read_exact_at)).await
+        let (path, file) = (self.on_disk(&file.path), file.clone());
+        self.blocking(move || read_pieces(&path, &file, &ranges)).await
     }
 }
 
-fn read_pieces(
-    path: &Path,
-    file: &File,
-    ranges: &[Range<u64>],
-    read: fn(&fs::File, &mut [u8], u64) -> io::Result<()>,
-) -> Result<Vec<Bytes>> {
+fn read_pieces(path: &Path, file: &File, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
     let failed = |error: io::Error| explain(path, &error);
     let opened = fs::File::open(path).map_err(failed)?;
     let now = opened.metadata().map_err(failed)?;
@@ -103,22 +123,10 @@ fn read_pieces(
     file.check_unchanged(path.display(), now.len(), is_rewritten)?;
     let piece = |range: &Range<u64>| {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        read(&opened, &mut bytes, range.start).map_err(failed)?;
+        opened.read_exact_at(&mut bytes, range.start).map_err(failed)?;
         Ok(Bytes::from(bytes))
     };
     ranges.iter().map(piece).collect()
-}
-
-#[cfg(target_os = "linux")]
-fn read_without_waiting(file: &fs::File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-    let (length, flags) = (bytes.len(), rustix::io::ReadWriteFlags::NOWAIT);
-    let read = rustix::io::preadv2(file, &mut [io::IoSliceMut::new(bytes)], offset, flags)?;
-    if read == length { Ok(()) } else { Err(IoKind::WouldBlock.into()) }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn read_without_waiting(_file: &fs::File, _bytes: &mut [u8], _offset: u64) -> io::Result<()> {
-    Err(IoKind::Unsupported.into())
 }
 
 fn list_files(on_disk: &Path, folder: &str, keep: fn(&str) -> bool) -> Result<Vec<File>> {
@@ -136,10 +144,6 @@ fn list_files(on_disk: &Path, folder: &str, keep: fn(&str) -> bool) -> Result<Ve
         }
     }
     Ok(files)
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }
 
 fn read_entries(folder: &Path) -> io::Result<Entries> {

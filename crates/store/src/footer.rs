@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema, TimeUnit};
+use finelog_model::error::{Error, Result};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
 use parquet::file::statistics::Statistics;
 
-use super::schema::{REQUIRED_COLUMNS, telemetry_schema};
+use super::schema::{REQUIRED_COLUMNS, as_milliseconds, telemetry_schema};
 use super::{File, FileReader, explain_parquet};
-use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Indexes {
@@ -24,6 +24,8 @@ pub struct Footer {
     pub metadata: Arc<ParquetMetaData>,
     /// The file's path as messages show it.
     pub shown: String,
+    /// The columns' types as Parquet states them, whichever Arrow types their writer preferred.
+    schema: Result<Schema>,
 }
 
 impl Footer {
@@ -45,17 +47,17 @@ impl Footer {
             .load_and_finish(&mut reader, size)
             .await
             .map_err(|error| explain_parquet(&shown, &error))?;
-        Ok(Self { metadata: Arc::new(metadata), shown })
+        let schema = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None);
+        let schema = schema.map_err(|error| explain_parquet(&shown, &error));
+        Ok(Self { metadata: Arc::new(metadata), shown, schema })
     }
 
-    /// The columns' types as Parquet states them, whichever Arrow types their writer preferred.
-    pub fn schema(&self) -> Result<Schema> {
-        parquet_to_arrow_schema(self.metadata.file_metadata().schema_descr(), None)
-            .map_err(|error| explain_parquet(&self.shown, &error))
+    pub fn schema(&self) -> Result<&Schema> {
+        self.schema.as_ref().map_err(Error::clone)
     }
 
     /// The schema, or an error that says why the file is not telemetry.
-    pub fn telemetry_schema(&self) -> Result<Schema> {
+    pub fn telemetry_schema(&self) -> Result<&Schema> {
         let refuse = |cause: String| Error::source(format!("{} is not Finelog telemetry: {cause}", self.shown));
         let schema = self.schema()?;
         let missing: Vec<&str> = REQUIRED_COLUMNS.into_iter().filter(|name| schema.index_of(name).is_err()).collect();
@@ -85,6 +87,13 @@ impl Footer {
     pub fn column(&self, name: &str) -> Option<usize> {
         let columns = self.metadata.file_metadata().schema_descr().columns();
         columns.iter().position(|column| column.path().parts() == [name])
+    }
+
+    /// The first and last value of a time column in a row group, in epoch milliseconds, if the file records them.
+    pub fn time_bounds(&self, group: usize, column: &str) -> Option<(i64, i64)> {
+        let data_type = self.schema().ok()?.field_with_name(column).ok()?.data_type();
+        let (first, last) = self.integer_bounds(group, column)?;
+        Some((as_milliseconds(first, data_type), as_milliseconds(last, data_type)))
     }
 
     /// The least and greatest value of a 64-bit column in a row group, if the file records them.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use finelog_model::error::{Error, Result};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use finelog_model::error::{Error, Result};
+
+use super::Segment;
 use super::catalog::{self, HEAD, TABLES};
-use super::directory::{self, is_segment};
+use super::directory::{Describer, is_segment};
 use super::location::{Entries, Location, join};
 use super::schema::TELEMETRY_TABLE;
-use super::{Segment, Store, Usage};
-use crate::error::{Error, Result};
 
 /// Exports may be partitioned into folders, such as `year=2026/month=7/day=28/`.
 const MAX_EXPORT_DEPTH: usize = 6;
@@ -27,11 +28,12 @@ impl Layout {
     pub async fn discover(location: &Location) -> Result<Self> {
         let entries = location.entries("").await?;
         let entries = entries.ok_or_else(|| Error::source(format!("{location} does not exist: check the source")))?;
-        let own_name = || location.ancestry().pop().unwrap_or_else(|| TELEMETRY_TABLE.into());
+        let own_name =
+            async || Ok::<_, Error>(location.ancestry().await?.pop().unwrap_or_else(|| TELEMETRY_TABLE.into()));
         Ok(if entries.files.iter().any(|name| name == HEAD) {
-            Self::ObjectFolder(own_name())
+            Self::ObjectFolder(own_name().await?)
         } else if entries.files.iter().any(|name| is_segment(name)) {
-            Self::SegmentFolder(own_name())
+            Self::SegmentFolder(own_name().await?)
         } else {
             Self::Root(entries)
         })
@@ -53,22 +55,21 @@ impl Layout {
         Ok(names.into_iter().collect())
     }
 
-    /// The table's segments, or `None` if there is no such table. `known` ones are not read again.
+    /// The table's segments, or `None` if there is no such table.
     pub async fn segments(
         &self,
-        store: &Store,
         table: &str,
-        known: &[Arc<Segment>],
-        usage: &Arc<Usage>,
+        describer: &Describer<'_>,
+        catalogs: &catalog::Cache,
     ) -> Result<Option<Vec<Arc<Segment>>>> {
-        let location = &store.location;
+        let location = describer.location;
         let files = match self {
             Self::SegmentFolder(name) | Self::ObjectFolder(name) if name != table => return Ok(None),
-            Self::ObjectFolder(_) => return catalog::live_segments(store, "", table, known).await,
+            Self::ObjectFolder(_) => return catalog::live_segments("", table, describer, catalogs).await,
             Self::SegmentFolder(_) => location.files("", is_segment).await?,
             Self::Root(entries) => {
                 if object_tables(location, entries).await?.iter().any(|name| name == table) {
-                    let live = catalog::live_segments(store, &join(TABLES, table), table, known).await?;
+                    let live = catalog::live_segments(&join(TABLES, table), table, describer, catalogs).await?;
                     if live.is_some() {
                         return Ok(live);
                     }
@@ -86,7 +87,7 @@ impl Layout {
                 files
             }
         };
-        directory::describe(location, files, known, usage).await.map(Some)
+        describer.describe(files).await.map(Some)
     }
 }
 
@@ -126,7 +127,7 @@ async fn finelog_tables(location: &Location, root: &Entries) -> Result<BTreeSet<
 
 /// The folders that hold exports. Finelog's own files are never read as exports: they repeat rows.
 async fn export_folders(location: &Location) -> Result<Vec<String>> {
-    if location.ancestry().iter().any(|name| name == "_finelog") {
+    if location.ancestry().await?.iter().any(|name| name == "_finelog") {
         return Err(Error::source(format!("{location} is inside a Finelog store: use the folder that holds _finelog")));
     }
     let (mut found, mut pending) = (Vec::new(), vec![(String::new(), 0)]);

@@ -7,11 +7,11 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use finelog_model::error::{Error, ErrorKind, Result};
 
 use super::bucket::Bucket;
 use super::disk::Disk;
-use super::{Access, Allowed, Server};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Access, Allowed, ServerClient};
 
 /// A bucket's latency is hidden by having many requests under way.
 const BUCKET_CONCURRENCY: usize = 8;
@@ -24,7 +24,7 @@ pub struct Location(Kind);
 enum Kind {
     Disk(Arc<Disk>),
     Bucket(Arc<Bucket>),
-    Server(Arc<Server>),
+    Server(Arc<ServerClient>),
 }
 
 /// One version of a file. A file that is re-encoded under its old name is a different `File`.
@@ -82,6 +82,8 @@ impl File {
 
 impl Location {
     /// `source` is a directory, `s3://`, `gs://` or a server's address. Nothing is contacted yet.
+    ///
+    /// It blocks on the file system, to resolve links and to load credentials and certificates.
     pub fn open(source: &str, access: &Access, allowed: &Allowed) -> Result<Self> {
         let is_scheme = |(scheme, _): &(&str, &str)| scheme.chars().all(|letter| letter.is_ascii_alphanumeric());
         let (scheme, rest) = source.split_once("://").filter(is_scheme).unwrap_or(("file", source));
@@ -92,7 +94,7 @@ impl Location {
                 Kind::Disk(Arc::new(disk))
             }
             scheme @ ("s3" | "gs") => Kind::Bucket(Arc::new(Bucket::open(scheme, rest, access, allowed)?)),
-            "http" | "https" => Kind::Server(Arc::new(Server::open(source, access, allowed)?)),
+            "http" | "https" => Kind::Server(Arc::new(ServerClient::open(source, access, allowed)?)),
             other => {
                 return Err(Error::invalid(format!(
                     "{other}:// is not a kind of source: use a directory, s3://, gs:// or a Finelog server's http(s):// address"
@@ -102,7 +104,7 @@ impl Location {
     }
 
     /// The server, where the store is behind one. It shows no files.
-    pub fn server(&self) -> Option<&Server> {
+    pub fn server(&self) -> Option<&ServerClient> {
         match &self.0 {
             Kind::Server(server) => Some(server),
             _ => None,
@@ -113,7 +115,7 @@ impl Location {
         matches!(self.0, Kind::Disk(_))
     }
 
-    /// Whether this is `root`, or a folder inside it.
+    /// Whether this is `root`, or a folder inside it. It blocks on the file system, to resolve links.
     pub fn is_within(&self, root: &Self) -> bool {
         match (&self.0, &root.0) {
             (Kind::Disk(own), Kind::Disk(root)) => {
@@ -134,20 +136,17 @@ impl Location {
     }
 
     /// The names of the folders that lead to this one, itself last.
-    pub fn ancestry(&self) -> Vec<String> {
-        match &self.0 {
-            Kind::Disk(disk) => {
-                let real = disk.real_root().unwrap_or_else(|| disk.on_disk(""));
-                real.iter().map(|part| part.to_string_lossy().into_owned()).collect()
-            }
+    pub async fn ancestry(&self) -> Result<Vec<String>> {
+        Ok(match &self.0 {
+            Kind::Disk(disk) => disk.ancestry().await?,
             Kind::Bucket(bucket) => bucket.prefix.parts().map(|part| part.as_ref().to_owned()).collect(),
             Kind::Server(_) => Vec::new(),
-        }
+        })
     }
 
     /// How many reads are worth having under way at once.
     pub fn concurrency(&self) -> usize {
-        let busy_cores = crate::limits::cores() + 1;
+        let busy_cores = finelog_model::limits::cores() + 1;
         if self.is_local() { busy_cores } else { busy_cores.max(BUCKET_CONCURRENCY) }
     }
 
@@ -168,7 +167,9 @@ impl Location {
         self.folder()?.entries(folder).await
     }
 
-    /// The files in `folder` whose names `keep` accepts. Of a compaction, its inputs or its output or both.
+    /// The files in `folder` whose names `keep` accepts.
+    ///
+    /// During a compaction the list has its inputs, or its output, or both. It never has neither.
     pub async fn files(&self, folder: &str, keep: fn(&str) -> bool) -> Result<Vec<File>> {
         self.folder()?.files(folder, keep).await
     }

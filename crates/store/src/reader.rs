@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use finelog_model::budget::{Budget, Counted};
+use finelog_model::error::Error;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -12,20 +14,20 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::footer::{Footer, Indexes};
-use super::{File, Location, Usage};
-use crate::error::Error;
+use super::{File, Location};
 
+/// It counts what it reads, but never stops for its budget: other requests may be waiting for the same footer.
 #[derive(Debug, Clone)]
 pub struct FileReader {
     location: Location,
     file: File,
-    usage: Arc<Usage>,
+    budget: Budget,
     metadata: Option<Arc<ParquetMetaData>>,
 }
 
 impl FileReader {
-    pub fn new(location: Location, file: File, usage: Arc<Usage>) -> Self {
-        Self { location, file, usage, metadata: None }
+    pub fn new(location: Location, file: File, budget: Budget) -> Self {
+        Self { location, file, budget, metadata: None }
     }
 
     /// Spares the decoder from reading the footer again.
@@ -63,7 +65,7 @@ impl AsyncFileReader for FileReader {
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
         async move {
             let pieces = self.location.read_ranges(&self.file, ranges).await.map_err(pass_through)?;
-            self.usage.record_read(&self.file, pieces.iter().map(|piece| piece.len() as u64).sum());
+            self.budget.usage().add(Counted::BytesRead, pieces.iter().map(|piece| piece.len() as u64).sum());
             Ok(pieces)
         }
         .boxed()

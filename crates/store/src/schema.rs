@@ -1,15 +1,21 @@
-//! The columns of a telemetry table.
+//! The names and columns of Finelog's tables.
 
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType::{Float64, Int32, Int64, Utf8};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::Deserialize;
 
 /// The table that Finelog routes vLLM's rows to.
 pub const VLLM_TABLE: &str = "telemetry_v1.vllm";
 
 /// The only telemetry table of an older store, and the name in SQL of whichever table is in use.
 pub const TELEMETRY_TABLE: &str = "telemetry_v1";
+
+pub const LOG_TABLE: &str = "log";
+
+/// The time column of every telemetry table.
+pub const TELEMETRY_TIME: &str = "timestamp_ms";
 
 /// Without these a row has no meaning. An export may leave the other columns out.
 pub const REQUIRED_COLUMNS: [&str; 7] =
@@ -42,4 +48,57 @@ pub fn telemetry_schema() -> SchemaRef {
         ]))
     });
     Arc::clone(&SCHEMA)
+}
+
+/// A value of a time column in whole epoch milliseconds. A plain integer is taken to be in milliseconds already.
+pub fn as_milliseconds(time: i64, column: &DataType) -> i64 {
+    match column {
+        DataType::Timestamp(TimeUnit::Second, _) => time.saturating_mul(1000),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => time.div_euclid(1000),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => time.div_euclid(1_000_000),
+        _ => time,
+    }
+}
+
+/// A table's columns as Finelog declares them, in a catalog and in a server's list of tables.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct DeclaredSchema {
+    columns: Vec<DeclaredColumn>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct DeclaredColumn {
+    name: String,
+    r#type: String,
+}
+
+impl DeclaredSchema {
+    /// With `seq`, which every table has and none declares.
+    pub fn to_arrow(&self) -> SchemaRef {
+        let field = |column: &DeclaredColumn| Field::new(&column.name, column.data_type().unwrap_or(Utf8), true);
+        let declared = self.columns.iter().filter(|column| column.name != "seq").map(field);
+        Arc::new(Schema::new([Field::new("seq", Int64, true)].into_iter().chain(declared).collect::<Vec<_>>()))
+    }
+
+    /// Whether [`Self::to_arrow`] is exact. It shows a map or a list as text.
+    pub fn is_exact(&self) -> bool {
+        !self.columns.is_empty() && self.columns.iter().all(|column| column.data_type().is_some())
+    }
+}
+
+impl DeclaredColumn {
+    fn data_type(&self) -> Option<DataType> {
+        Some(match self.r#type.trim_start_matches("COLUMN_TYPE_") {
+            "STRING" => Utf8,
+            "INT32" => Int32,
+            "INT64" => Int64,
+            "FLOAT64" => Float64,
+            "BOOL" => DataType::Boolean,
+            "BYTES" => DataType::Binary,
+            "TIMESTAMP_MS" => DataType::Timestamp(TimeUnit::Millisecond, None),
+            _ => return None,
+        })
+    }
 }

@@ -1,12 +1,16 @@
 //! A client for the two read calls of a Finelog server: `Query` and `ListNamespaces`.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use bytes::{Bytes, BytesMut};
+use finelog_model::budget::{Budget, Counted, Reservation};
+use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::quote::identifier;
 use itertools::Itertools;
 use prost::Message;
 use reqwest::StatusCode;
@@ -14,10 +18,8 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde::Deserialize;
 
 use super::access::{Redactor, parse_address};
-use super::schema::{TELEMETRY_TABLE, VLLM_TABLE};
-use super::{Access, Allowed, Counted, Usage, http};
-use crate::error::{Error, ErrorKind, Result};
-use crate::quote::identifier;
+use super::schema::{DeclaredSchema, TELEMETRY_TABLE, VLLM_TABLE, as_milliseconds};
+use super::{Access, Allowed, http};
 
 const SERVICE: &str = "finelog.stats.StatsService";
 
@@ -25,7 +27,7 @@ const SERVICE: &str = "finelog.stats.StatsService";
 const MAX_REPLY_BYTES: usize = 128 << 20;
 
 #[derive(Debug)]
-pub struct Server {
+pub struct ServerClient {
     base: String,
     client: reqwest::Client,
     /// Marked as sensitive, so `Debug` hides them.
@@ -40,7 +42,10 @@ pub struct Server {
 pub struct Reply {
     pub schema: SchemaRef,
     pub batches: Vec<RecordBatch>,
+    /// The size of the reply as it was sent.
     pub bytes: usize,
+    /// Pays for `batches`.
+    pub memory: Reservation,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -77,20 +82,7 @@ pub struct Namespace {
     #[serde(rename = "namespace")]
     pub name: String,
     row_count: String,
-    schema: Columns,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Columns {
-    columns: Vec<Column>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Column {
-    name: String,
-    r#type: String,
+    schema: DeclaredSchema,
 }
 
 impl Namespace {
@@ -99,30 +91,17 @@ impl Namespace {
     }
 
     pub fn schema(&self) -> SchemaRef {
-        let field = |column: &Column| {
-            let data_type = match column.r#type.trim_start_matches("COLUMN_TYPE_") {
-                "INT32" => DataType::Int32,
-                "INT64" => DataType::Int64,
-                "FLOAT64" => DataType::Float64,
-                "BOOL" => DataType::Boolean,
-                "BYTES" => DataType::Binary,
-                "TIMESTAMP_MS" => DataType::Timestamp(TimeUnit::Millisecond, None),
-                _ => DataType::Utf8,
-            };
-            Field::new(&column.name, data_type, true)
-        };
-        let declared = self.schema.columns.iter().filter(|column| column.name != "seq").map(field);
-        Arc::new(Schema::new([Field::new("seq", DataType::Int64, true)].into_iter().chain(declared).collect_vec()))
+        self.schema.to_arrow()
     }
 }
 
-impl std::fmt::Display for Server {
+impl std::fmt::Display for ServerClient {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.base.fmt(f)
     }
 }
 
-impl Server {
+impl ServerClient {
     pub(super) fn open(address: &str, access: &Access, allowed: &Allowed) -> Result<Self> {
         let url = parse_address("source", address)?;
         allowed.check_host(&url)?;
@@ -137,12 +116,15 @@ impl Server {
     }
 
     /// An error of the kind `TooLarge` past the server's limits, or past `deadline` if that comes sooner.
-    pub async fn query(&self, sql: &str, deadline: Option<Duration>, usage: &Usage) -> Result<Reply> {
+    pub async fn query(&self, sql: &str, deadline: Option<Duration>, budget: &Budget) -> Result<Reply> {
         let request = QueryRequest { sql: sql.to_owned() }.encode_to_vec();
-        usage.add(Counted::ServerCalls, 1);
-        let body = self.call("Query", "application/proto", request, deadline).await?;
+        budget.usage().add(Counted::ServerCalls, 1);
+        let mut memory = budget.reservation();
+        let body = self.call("Query", "application/proto", request, deadline, Some(&mut memory)).await?;
         let bytes = body.len();
-        usage.add(Counted::BytesRead, bytes as u64);
+        budget.usage().add(Counted::BytesRead, bytes as u64);
+        // The batches are a copy of the reply, which is dropped afterwards.
+        let _copy = budget.reserve(bytes)?;
         let response = QueryResponse::decode(body).map_err(|error| self.garbled(error))?;
         let reader = StreamReader::try_new(&response.arrow_ipc[..], None).map_err(|error| self.garbled(error))?;
         let schema = reader.schema();
@@ -151,11 +133,11 @@ impl Server {
         if i64::try_from(rows) != Ok(response.row_count) {
             return Err(self.garbled(format_args!("it has {rows} rows, but announces {}", response.row_count)));
         }
-        Ok(Reply { schema, batches, bytes })
+        Ok(Reply { schema, batches, bytes, memory })
     }
 
     pub async fn tables(&self) -> Result<Vec<Namespace>> {
-        let body = self.call("ListNamespaces", "application/json", b"{}".into(), None).await?;
+        let body = self.call("ListNamespaces", "application/json", b"{}".into(), None, None).await?;
         let listed: Namespaces = serde_json::from_slice(&body).map_err(|error| self.garbled(error))?;
         Ok(listed.namespaces.into_iter().sorted_by(|a, b| a.name.cmp(&b.name)).collect())
     }
@@ -183,17 +165,27 @@ impl Server {
         Error::source(format!("{self} has no table {wanted}: set `table` to one of {names}"))
     }
 
-    /// The first and last `timestamp_ms` of a table that has rows.
-    pub async fn times(&self, table: &str, usage: &Usage) -> Result<Option<(i64, i64)>> {
-        let sql = format!("SELECT MIN(timestamp_ms), MAX(timestamp_ms) FROM {}", identifier(table));
-        let reply = self.query(&sql, None, usage).await?;
-        let time = |batch: &RecordBatch, column: usize| {
-            batch.columns().get(column)?.as_primitive_opt::<Int64Type>()?.iter().next()?
+    /// The first and last value of a time column in epoch milliseconds, if the table has rows.
+    pub async fn times(&self, table: &str, column: &str, budget: &Budget) -> Result<Option<(i64, i64)>> {
+        let sql = format!("SELECT MIN({0}), MAX({0}) FROM {1}", identifier(column), identifier(table));
+        let reply = self.query(&sql, None, budget).await?;
+        let time = |batch: &RecordBatch, position: usize| {
+            let column = batch.columns().get(position)?;
+            let time = cast(column, &DataType::Int64).ok()?.as_primitive::<Int64Type>().iter().next()??;
+            Some(as_milliseconds(time, column.data_type()))
         };
         Ok(reply.batches.iter().find_map(|batch| time(batch, 0).zip(time(batch, 1))))
     }
 
-    async fn call(&self, method: &str, format: &str, body: Vec<u8>, deadline: Option<Duration>) -> Result<Bytes> {
+    /// `memory`, if given, grows with the reply.
+    async fn call(
+        &self,
+        method: &str,
+        format: &str,
+        body: Vec<u8>,
+        deadline: Option<Duration>,
+        mut memory: Option<&mut Reservation>,
+    ) -> Result<Bytes> {
         let body = Bytes::from(body);
         let send = || {
             let request = self.client.post(format!("{self}/{SERVICE}/{method}")).headers(self.credentials.clone());
@@ -216,6 +208,9 @@ impl Server {
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
             if reply.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Err(too_large(&format!("the reply exceeds {} MiB", MAX_REPLY_BYTES >> 20)));
+            }
+            if let Some(memory) = &mut memory {
+                memory.grow(chunk.len())?;
             }
             reply.extend_from_slice(&chunk);
         }

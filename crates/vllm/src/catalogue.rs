@@ -2,10 +2,9 @@
 //!
 //! A metric's type comes from its rows. This list serves where there are none, and adds the rest.
 
-use serde::Serialize;
-
 use MetricType::{Counter, Gauge, Histogram};
 use Unit::{Bytes, Count, Ratio, Seconds};
+use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use finelog_model::names::Spelling;
+use finelog_model::series::{IdentityColumns, Series};
+
 use super::catalogue::{self, MetricType};
 
 /// Exporters' prefixes, newest first. The last two are Ray's.
@@ -15,22 +18,16 @@ pub const RENAMES: [(&str, &str); 3] = [
     ("time_per_output_token_seconds", "inter_token_latency_seconds"),
 ];
 
-/// The endings of a histogram's or summary's components.
-pub const COMPONENTS: [&str; 3] = ["_bucket", "_count", "_sum"];
-
 /// What an old name, and a Ray counter without `_total`, add to a spelling's age.
 pub const RENAMED_AGE: u8 = 20;
 pub const BARE_AGE: u8 = 10;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Spelling {
-    pub canonical: String,
-    /// Of a producer's spellings of one metric, the lowest age counts.
-    pub age: u8,
-    /// Ray's gauge copy of a counter, which is cumulative whatever its rows say.
-    pub bare_counter: bool,
+/// The series that has these columns.
+pub fn identify(columns: IdentityColumns<'_>) -> Series {
+    Series::new(columns, resolve(columns.name))
 }
 
+/// What the name `stored` means.
 pub fn resolve(stored: &str) -> Spelling {
     let (mut age, unprefixed) =
         (1..).zip(PREFIXES).find_map(|(age, prefix)| Some((age, stored.strip_prefix(prefix)?))).unwrap_or((0, stored));
@@ -64,28 +61,6 @@ pub fn stored_names(canonical: &str) -> BTreeSet<String> {
         .flat_map(|stem| [""].iter().chain(&PREFIXES).map(move |prefix| format!("{prefix}{stem}")))
         .filter(|stored| resolve(stored).canonical == canonical)
         .collect()
-}
-
-/// `name` without a component's ending.
-pub fn family(name: &str) -> &str {
-    COMPONENTS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name)
-}
-
-/// The names of `family`'s components.
-pub fn components(family: &str) -> [String; 3] {
-    COMPONENTS.map(|ending| format!("{family}{ending}"))
-}
-
-/// `names`, and the other components of any component among them: a scrape is judged as a whole.
-pub fn with_siblings<'a>(names: impl IntoIterator<Item = &'a String>) -> BTreeSet<String> {
-    let mut all = BTreeSet::new();
-    for name in names {
-        all.insert(name.clone());
-        if family(name) != name {
-            all.extend(components(family(name)));
-        }
-    }
-    all
 }
 
 #[cfg(test)]

@@ -3,18 +3,19 @@
 use std::path::Path;
 use std::sync::mpsc;
 
+use finelog_model::error::{Error, Result};
+use finelog_store::schema::VLLM_TABLE;
+
 use super::Simulation;
 use super::serve::{EngineSettings, Serve, Telemetry, Traffic};
-use crate::collect::{Row, RowOrder, write_segment};
-use crate::error::{Error, Result};
-use crate::store::schema::VLLM_TABLE;
+use crate::{Row, RowOrder, write_segment};
 
 const MINUTE_MS: i64 = 60_000;
 const LATE_SEGMENT_MS: i64 = 2 * MINUTE_MS;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Layout {
+pub enum FileArrangement {
     /// A file for each hour, in Finelog's sort order
     Compacted,
     /// A level-0 file for every five minutes, in order of arrival
@@ -30,7 +31,7 @@ pub struct BenchmarkStore {
     pub hours: u32,
     /// Small serves beside the main one, each up for a quarter of the time.
     pub other_jobs: u32,
-    pub layout: Layout,
+    pub layout: FileArrangement,
     /// Further level-0 segments of two minutes each, to be moved into the table one by one.
     pub late_segments: u32,
 }
@@ -39,9 +40,9 @@ impl BenchmarkStore {
     /// Writes the store to `root/store` and the late segments to `root/late`. Returns the store's rows.
     pub fn write(self, root: &Path) -> Result<i64> {
         let (level, file_ms, order) = match self.layout {
-            Layout::Compacted => (2, HOUR_MS, RowOrder::Finelog),
-            Layout::Uncompacted => (0, 5 * MINUTE_MS, RowOrder::Arrival),
-            Layout::TimeSorted => (2, HOUR_MS, RowOrder::Time),
+            FileArrangement::Compacted => (2, HOUR_MS, RowOrder::Finelog),
+            FileArrangement::Uncompacted => (0, 5 * MINUTE_MS, RowOrder::Arrival),
+            FileArrangement::TimeSorted => (2, HOUR_MS, RowOrder::Time),
         };
         let end_ms = self.start_ms + i64::from(self.hours) * HOUR_MS;
         let mut simulation = Simulation::new(&self.serves());

@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use super::engine::SchedulerStep;
 use super::meters::{Meters, Metric, Reading, counter, gauge};
 use super::serve::Serve;
-use crate::collect::{Kind, Row, labels_json};
+use crate::{Kind, Row, labels_json};
 
 /// The collector reads its clock for every row, so a scrape is stamped over several milliseconds.
 const ROWS_PER_MS: std::ops::Range<f64> = 25.0..60.0;

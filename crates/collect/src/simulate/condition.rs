@@ -92,3 +92,18 @@ impl Condition {
         serve
     }
 }
+
+/// A short serve with preemptions, hang-ups, an outage, and a restart of each kind.
+pub fn eventful_serve(seed: u64, start_ms: i64) -> Serve {
+    let interval = if seed.is_multiple_of(2) { 15.0 } else { 60.0 };
+    let mut serve = Condition::SmallCache.serve("/test", seed, start_ms, interval);
+    serve.replicas = 2;
+    serve.spells.clear();
+    serve.traffic.abandoned_share = 0.05;
+    serve.incidents = vec![
+        (0, Incident::Restart { down: 500.0..530.0, new_attempt: false }),
+        (1, Incident::Outage(200.0..600.0)),
+        (1, Incident::Restart { down: 800.0..900.0, new_attempt: true }),
+    ];
+    serve
+}

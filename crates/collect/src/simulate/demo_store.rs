@@ -1,17 +1,16 @@
 //! Writes the demo's store, in place of an earlier demo but never of real data.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use arrow::array::AsArray;
+use finelog_model::error::{Error, Result};
+use finelog_store::schema::VLLM_TABLE;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{Serve, Simulation};
-use crate::collect::{RowOrder, write_segment};
-use crate::error::{Error, Result};
-use crate::store::schema::VLLM_TABLE;
+use crate::{RowOrder, write_segment};
 
 /// The file that marks a directory as the demo's to replace.
 const MARKER: &str = "SIMULATED.txt";
@@ -87,7 +86,7 @@ fn is_simulated(path: &Path) -> bool {
 mod tests {
     use super::*;
 
-    fn small_demo() -> (tempfile::TempDir, Vec<crate::collect::Row>) {
+    fn small_demo() -> (tempfile::TempDir, Vec<crate::Row>) {
         let dir = tempfile::tempdir().unwrap();
         claim(dir.path()).unwrap();
         let rows = Simulation::new(&[Serve::healthy("/demo", 0, 0)]).advance(60_000).rows;

@@ -20,17 +20,17 @@ mod truth;
 
 use std::path::Path;
 
-pub use benchmark::{BenchmarkStore, Layout};
-pub use condition::Condition;
+pub use benchmark::{BenchmarkStore, FileArrangement};
+pub use condition::{Condition, eventful_serve};
 pub use demo::demo_serves;
 pub use demo_store::write_demo_store;
+use finelog_model::error::Result;
+use finelog_store::schema::VLLM_TABLE;
+use replica::Replica;
 pub use serve::Serve;
 pub use truth::Truth;
 
-use crate::collect::{Row, RowOrder, write_segment};
-use crate::error::Result;
-use crate::store::schema::VLLM_TABLE;
-use replica::Replica;
+use crate::{Row, RowOrder, write_segment};
 
 /// Serves that run side by side and report to one store.
 pub struct Simulation {

@@ -10,7 +10,7 @@ use super::engine::Engine;
 use super::serve::{Incident, Serve};
 use super::traffic::Client;
 use super::truth::Truth;
-use crate::collect::Row;
+use crate::Row;
 
 /// How long a poll takes. The collector sleeps between polls, so every gap exceeds its interval by this.
 const POLL_SECONDS: std::ops::Range<f64> = 0.02..0.25;

@@ -8,13 +8,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
+use finelog_model::answer::{Body, Notice, Severity};
+use finelog_model::budget::Reservation;
+use finelog_model::error::{Error, Result};
+use finelog_model::labels::Filter;
+use finelog_model::time::{SCRAPE_SPREAD_MS, Step, TimeRange};
+use finelog_vllm::diagnosis::{
+    Break, Increase, Level, Observations, Process, Replica, Signal, Window, shortest_gap_ms,
+};
 use itertools::Itertools;
 
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::query::{Body, Datasource, Notice, Severity, SqlQuery};
-use crate::time::{SCRAPE_SPREAD_MS, Step, TimeRange};
-use crate::vllm::diagnosis::{Break, Increase, Level, Observations, Process, Replica, Signal, Window, shortest_gap_ms};
+use crate::context::Context;
+use crate::request::SqlQuery;
+use crate::sql_query;
 
 const GAP_BUCKETS: &str = "inter_token_latency_seconds_bucket";
 
@@ -74,6 +80,8 @@ pub struct Evidence {
     pub notices: Vec<Notice>,
     /// The queries, for the inspector.
     pub sql: String,
+    /// Pays for `jobs`, which are about as large as the rows that they were made of.
+    pub memory: Reservation,
 }
 
 #[derive(Default)]
@@ -85,9 +93,10 @@ pub struct Job {
 /// The replicas of each job, by name.
 type Fleet = BTreeMap<String, BTreeMap<String, Replica>>;
 
-pub async fn gather(source: &Datasource, filters: &[Filter], range: TimeRange) -> Result<Evidence> {
-    let mut reader = Reader { source, range, notices: Vec::new(), sql: Vec::new() };
-    let mut fleet = processes(&reader.read(PROCESSES.to_owned(), filters.to_vec()).await?)?;
+pub async fn gather(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Evidence> {
+    let mut queries =
+        Queries { context, range, notices: Vec::new(), sql: Vec::new(), memory: context.budget.reservation() };
+    let mut fleet = processes(&queries.read(PROCESSES.to_owned(), filters.to_vec()).await?)?;
 
     let replicas: usize = fleet.values().map(BTreeMap::len).sum();
     let windows = (WINDOW_BUDGET / replicas.max(1)).clamp(MIN_WINDOWS, MAX_WINDOWS);
@@ -105,15 +114,15 @@ pub async fn gather(source: &Datasource, filters: &[Filter], range: TimeRange) -
 
     let only = |ids| [filters, &[Filter::one_of("job_id", ids)]].concat();
     for (window_ms, ids) in by_window {
-        add_windows(&mut fleet, &reader.read(windows_sql(window_ms), only(ids)).await?, window_ms)?;
+        add_windows(&mut fleet, &queries.read(windows_sql(window_ms), only(ids)).await?, window_ms)?;
     }
     for (gap_ms, ids) in by_gap {
-        add_breaks(&mut fleet, &reader.read(breaks_sql(gap_ms), only(ids)).await?)?;
+        add_breaks(&mut fleet, &queries.read(breaks_sql(gap_ms), only(ids)).await?)?;
     }
     for (job, replicas) in jobs.values_mut().zip(fleet.into_values()) {
         job.observations = tidied(replicas.into_values().collect());
     }
-    Ok(Evidence { jobs, notices: reader.notices, sql: reader.sql.join(";\n\n") })
+    Ok(Evidence { jobs, notices: queries.notices, sql: queries.sql.join(";\n\n"), memory: queries.memory })
 }
 
 /// A whole number of minutes that holds a few scrapes, and divides the processes' span into at most `windows`.
@@ -217,17 +226,19 @@ fn tidied(replicas: Vec<Replica>) -> Observations {
     job
 }
 
-struct Reader<'a> {
-    source: &'a Datasource,
+/// Runs the queries for evidence, and keeps what the answer must pass on from them.
+struct Queries<'a> {
+    context: &'a Context,
     range: TimeRange,
     notices: Vec<Notice>,
     sql: Vec<String>,
+    memory: Reservation,
 }
 
-impl Reader<'_> {
+impl Queries<'_> {
     async fn read(&mut self, raw_sql: String, filters: Vec<Filter>) -> Result<RecordBatch> {
         let query = SqlQuery { raw_sql, filters, ..SqlQuery::default() };
-        let answer = self.source.sql(&query, self.range, Step::MINUTE).await?;
+        let answer = sql_query::run(self.context, &query, self.range, Step::MINUTE).await?;
         self.sql.push(answer.sql);
         for notice in answer.notices {
             if notice.severity != Severity::Empty && !self.notices.contains(&notice) {
@@ -236,12 +247,12 @@ impl Reader<'_> {
         }
         match answer.body {
             // Rows cut off at the limit would read as gaps and missing totals.
-            Body::Table(rows) if rows.num_rows() >= self.source.settings.limits.rows => Err(Error::limit(format!(
+            Body::Table(rows) if rows.num_rows() >= self.context.budget.limits().rows => Err(Error::limit(format!(
                 "the diagnosis needs more than the limit of {} rows: select fewer jobs, or raise maxRows",
-                self.source.settings.limits.rows
+                self.context.budget.limits().rows
             ))),
-            Body::Table(rows) => Ok(rows),
-            Body::Series(..) => Err(Error::internal("a query for evidence gave no table")),
+            Body::Table(rows) => self.memory.grow(rows.get_array_memory_size()).map(|()| rows),
+            Body::Lines(..) => Err(Error::internal("a query for evidence gave no table")),
         }
     }
 }

@@ -7,12 +7,15 @@ mod tests;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray};
+use finelog_metric::{Function, MetricQuery};
+use finelog_model::answer::{Answer, Body, Notice, Severity};
+use finelog_model::error::Result;
+use finelog_model::labels::Filter;
+use finelog_model::time::{Step, TimeRange, format_duration};
+use finelog_vllm::diagnosis::{Finding, Signal, diagnose};
 
-use super::{Answer, Body, Datasource, Function, MetricQuery, Notice, Severity};
-use crate::error::Result;
-use crate::labels::Filter;
-use crate::time::{Step, TimeRange, format_duration};
-use crate::vllm::diagnosis::{Finding, Signal, diagnose};
+use crate::context::Context;
+use crate::metric_query;
 
 /// In windows wider than this, a short spell can be averaged away.
 const COARSE_WINDOW_MS: i64 = 300_000;
@@ -20,12 +23,13 @@ const COARSE_WINDOW_MS: i64 = 300_000;
 /// Of the jobs' caveats, this many become notices of their own.
 const MAX_CAVEATS: usize = 10;
 
-pub async fn run(source: &Datasource, filters: &[Filter], range: TimeRange) -> Result<Answer> {
-    let evidence::Evidence { jobs, mut notices, sql } = evidence::gather(source, filters, range).await?;
+pub async fn run(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Answer> {
+    let evidence::Evidence { jobs, mut notices, sql, memory: _paid } =
+        evidence::gather(context, filters, range).await?;
     let (mut rows, mut caveats) = (Vec::new(), Vec::new());
     for (id, job) in &jobs {
         let prefix = if jobs.len() > 1 { format!("{id}: ") } else { String::new() };
-        let diagnosis = diagnose(&job.observations);
+        let diagnosis = diagnose(&job.observations, &context.budget)?;
         caveats.extend(diagnosis.caveats.iter().map(|caveat| format!("{prefix}{caveat}")));
         let findings = diagnosis.findings.into_iter();
         rows.extend(
@@ -48,12 +52,12 @@ pub async fn run(source: &Datasource, filters: &[Filter], range: TimeRange) -> R
         notices.push(Notice::new(Severity::Info, text));
     }
     if jobs.is_empty() {
-        notices.extend(why_empty(source, filters, range).await?);
+        notices.extend(why_empty(context, filters, range).await?);
     }
     Ok(Answer { notices, sql, ..Answer::new(Body::Table(table(&rows)?)) })
 }
 
-async fn why_empty(source: &Datasource, filters: &[Filter], range: TimeRange) -> Result<Vec<Notice>> {
+async fn why_empty(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Vec<Notice>> {
     let (running, generated) = (Signal::Running.metric(), Signal::GeneratedTokens.metric());
     let text = format!("Nothing to diagnose: the selection has neither {running} nor {generated} in this range.");
     // A metric query's empty answer says when the selection was last seen.
@@ -64,7 +68,7 @@ async fn why_empty(source: &Datasource, filters: &[Filter], range: TimeRange) ->
         instant: true,
         ..MetricQuery::default()
     };
-    let last_seen = source.metric(&query, range, Step::MINUTE).await?.notices;
+    let last_seen = metric_query::run(context, &query, range, Step::MINUTE).await?.notices;
     let last_seen = last_seen.into_iter().filter(|notice| notice.severity == Severity::Empty);
     Ok(std::iter::once(Notice::new(Severity::Empty, text)).chain(last_seen).collect())
 }

@@ -5,11 +5,14 @@ use std::path::Path;
 
 use arrow::array::AsArray;
 use arrow::datatypes::TimestampMillisecondType;
+use finelog_collect::simulate::{Condition, Serve, demo_serves, write_store};
+use finelog_model::answer::{Answer, Body, Severity};
+use finelog_model::labels::Filter;
+use finelog_model::time::{Step, TimeRange};
 
-use crate::labels::Filter;
-use crate::query::{Answer, Body, Datasource, Query, Request, Settings, Severity};
-use crate::simulate::{Condition, Serve, demo_serves, write_store};
-use crate::time::{Step, TimeRange};
+use crate::saved::read_settings;
+use crate::tests::open;
+use crate::{Datasource, Placement, Query, Request};
 
 const START_MS: i64 = 1_785_254_400_000;
 const DAY_MS: i64 = 86_400_000;
@@ -25,7 +28,7 @@ struct Row {
 async fn diagnose(store: &Path, filters: &[Filter], from: i64, to: i64) -> (Vec<Row>, Answer) {
     let range = TimeRange::new(from, to).unwrap();
     let request = Request { query: Query::Diagnose(filters.to_vec()), range, step: Step::MINUTE };
-    let answer = Datasource::at(store.to_str().unwrap()).unwrap().run(&request).await.unwrap();
+    let answer = open(store, Placement::Cheapest).run(&request).await.unwrap();
     let Body::Table(table) = &answer.body else { panic!("not a table") };
     let text = |name, row| table[name].as_string::<i32>().value(row).to_owned();
     let time = |name, row| table[name].as_primitive::<TimestampMillisecondType>().value(row);
@@ -125,7 +128,7 @@ async fn evidence_cut_at_the_row_limit_is_an_error() {
     let store = tempfile::tempdir().unwrap();
     write_store(store.path(), &[Serve { seconds: 300.0, ..Serve::healthy("/test", 0, START_MS) }]).unwrap();
     let settings =
-        Settings::from_json(&serde_json::json!({"source": store.path(), "maxRows": 50}), &Default::default()).unwrap();
+        read_settings(&serde_json::json!({"source": store.path(), "maxRows": 50}), &Default::default()).unwrap();
     let request = Request { query: Query::Diagnose(Vec::new()), range: TimeRange::ALL, step: Step::MINUTE };
     let error = Datasource::open(settings).unwrap().run(&request).await.unwrap_err();
     assert!(error.to_string().contains("raise maxRows"), "{error}");

@@ -1,153 +1,157 @@
-//! A query as Grafana saves it. Every field here is a promise to saved dashboards.
+//! A query as Grafana saves it: one flat JSON object, of which each type of query reads its own fields.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use finelog_metric::{Aggregation, Function, MetricQuery};
+use finelog_model::error::{Error, Result};
+use serde::Deserialize;
 use serde_json::Value;
+use ts_rs::TS;
 
-use crate::error::{Error, Result};
-use crate::labels::Filter;
+use super::filter::{NumberOrText, SavedFilter, read_filters};
+use crate::request::{Format, LabelValuesQuery, Query, SqlQuery};
 
-#[derive(Debug, Clone)]
-pub enum Query {
-    Metric(MetricQuery),
-    Sql(SqlQuery),
-    Diagnose(Vec<Filter>),
-    LabelValues(LabelValuesQuery),
-    MetricNames(Vec<Filter>),
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct MetricQuery {
-    pub metric: String,
-    pub function: Option<Function>,
-    pub aggregation: Option<Aggregation>,
-    pub quantiles: Vec<f64>,
-    #[serde(deserialize_with = "number_or_text")]
-    pub threshold: Option<f64>,
-    pub bounds: bool,
-    pub cumulative: bool,
-    pub filters: Vec<Filter>,
-    pub group_by: Vec<String>,
-    pub instant: bool,
-    pub legend: String,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SqlQuery {
-    pub raw_sql: String,
-    pub format: Format,
-    pub legend: String,
-    pub filters: Vec<Filter>,
-    pub ad_hoc_filters: Vec<Filter>,
-    /// Metric queries that the SQL reads as tables.
-    pub with: BTreeMap<String, MetricQuery>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct LabelValuesQuery {
-    pub key: String,
-    pub metric: String,
-    pub filters: Vec<Filter>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
-pub enum Function {
-    Rate,
-    Increase,
-    Lifetime,
-    Avg,
-    Min,
-    Max,
-    Last,
-    Quantile,
-    Mean,
-    ShareBelow,
-    Heatmap,
+pub(super) enum QueryType {
+    Metric,
+    Sql,
+    Diagnose,
+    LabelValues,
+    MetricNames,
 }
 
-/// How gauges are combined across series.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Aggregation {
-    Sum,
-    Avg,
-    Min,
-    Max,
+/// The fields that all types of query share.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub(super) struct SavedEnvelope {
+    #[ts(as = "Option<QueryType>")]
+    query_type: Option<String>,
+    filters: Option<Vec<SavedFilter>>,
+    ad_hoc_filters: Option<Vec<SavedFilter>>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    #[default]
-    Table,
-    TimeSeries,
+/// A whole metric query, or one of the tables in a SQL query's `with`.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub(super) struct SavedMetric {
+    metric: Option<String>,
+    function: Option<Function>,
+    aggregation: Option<Aggregation>,
+    quantiles: Option<Vec<f64>>,
+    #[ts(as = "Option<NumberOrText>")]
+    threshold: Option<Value>,
+    bounds: Option<bool>,
+    cumulative: Option<bool>,
+    filters: Option<Vec<SavedFilter>>,
+    group_by: Option<Vec<String>>,
+    instant: Option<bool>,
+    legend: Option<String>,
 }
 
-impl std::fmt::Display for Function {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub(super) struct SavedSql {
+    raw_sql: Option<String>,
+    format: Option<Format>,
+    legend: Option<String>,
+    with: Option<BTreeMap<String, SavedMetric>>,
+}
+
+#[derive(Deserialize, TS)]
+#[ts(optional_fields)]
+pub(super) struct SavedLabelValues {
+    key: Option<String>,
+    metric: Option<String>,
+}
+
+/// Reads a query from its JSON text. Grafana can give the type beside the JSON, as `outer_type`, and not in it.
+pub fn parse_query(json: &[u8], outer_type: &str) -> Result<Query> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    let mut json: Value = serde_json::from_slice(json)
+        .map_err(|error| Error::invalid(format!("the query is not valid JSON: {error}")))?;
+    if let Value::Object(fields) = &mut json {
+        fields.entry("queryType").or_insert_with(|| outer_type.into());
+    }
+    read_query(json)
+}
+
+pub fn read_query(mut json: Value) -> Result<Query> {
+    if !json.is_object() {
+        return Err(Error::invalid("a query must be a JSON object"));
+    }
+    drop_nulls(&mut json);
+    let envelope: SavedEnvelope = fields(&json)?;
+    let (filters, ad_hoc_filters) = (read_filters(envelope.filters)?, read_filters(envelope.ad_hoc_filters)?);
+    let all_filters = [&filters[..], &ad_hoc_filters].concat();
+    Ok(match query_type(envelope.query_type.as_deref(), &json)? {
+        QueryType::Metric => Query::Metric(MetricQuery { filters: all_filters, ..read_metric(fields(&json)?)? }),
+        QueryType::Sql => {
+            let SavedSql { raw_sql, format, legend, with } = fields(&json)?;
+            let with = with.into_iter().flatten().map(|(name, input)| Ok((name, read_metric(input)?)));
+            Query::Sql(SqlQuery {
+                raw_sql: raw_sql.unwrap_or_default(),
+                format: format.unwrap_or_default(),
+                legend: legend.unwrap_or_default(),
+                filters,
+                ad_hoc_filters,
+                with: with.collect::<Result<_>>()?,
+            })
+        }
+        QueryType::Diagnose => Query::Diagnose(all_filters),
+        QueryType::LabelValues => {
+            let SavedLabelValues { key, metric } = fields(&json)?;
+            let (key, metric) = (key.unwrap_or_default(), metric.unwrap_or_default());
+            Query::LabelValues(LabelValuesQuery { key, metric, filters: all_filters })
+        }
+        QueryType::MetricNames => Query::MetricNames(all_filters),
+    })
+}
+
+/// A query that was written by hand can leave its type out. The frontend decides it in the same way, and
+/// `tests/saved/query-types.json` holds both to the same examples.
+fn query_type(named: Option<&str>, json: &Value) -> Result<QueryType> {
+    match named.filter(|name| !name.is_empty()) {
+        Some(name) => QueryType::deserialize(Value::from(name)).map_err(|_| {
+            Error::invalid(format!(
+                "unknown queryType `{name}`: use metric, sql, diagnose, label_values or metric_names"
+            ))
+        }),
+        None if json.get("rawSql").is_some() && json.get("metric").is_none() => Ok(QueryType::Sql),
+        None => Ok(QueryType::Metric),
     }
 }
 
-/// The fields that all query types share.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Envelope {
-    query_type: String,
-    filters: Vec<Filter>,
-    ad_hoc_filters: Vec<Filter>,
+fn read_metric(saved: SavedMetric) -> Result<MetricQuery> {
+    Ok(MetricQuery {
+        metric: saved.metric.unwrap_or_default(),
+        function: saved.function,
+        aggregation: saved.aggregation,
+        quantiles: saved.quantiles.unwrap_or_default(),
+        threshold: saved.threshold.as_ref().map_or(Ok(None), read_threshold)?,
+        bounds: saved.bounds.unwrap_or_default(),
+        cumulative: saved.cumulative.unwrap_or_default(),
+        filters: read_filters(saved.filters)?,
+        group_by: saved.group_by.unwrap_or_default(),
+        instant: saved.instant.unwrap_or_default(),
+        legend: saved.legend.unwrap_or_default(),
+    })
 }
 
-impl Query {
-    /// Grafana can give the type beside the JSON, as `outer_type`, and not in it.
-    pub fn parse(json: &[u8], outer_type: &str) -> Result<Self> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let mut json: Value = serde_json::from_slice(json)
-            .map_err(|error| Error::invalid(format!("the query is not valid JSON: {error}")))?;
-        if let Value::Object(fields) = &mut json {
-            fields.entry("queryType").or_insert_with(|| outer_type.into());
-        }
-        Self::from_json(json)
-    }
-
-    pub fn from_json(mut json: Value) -> Result<Self> {
-        if !json.is_object() {
-            return Err(Error::invalid("a query must be a JSON object"));
-        }
-        drop_nulls(&mut json);
-        let Envelope { query_type, mut filters, ad_hoc_filters } = read(&json)?;
-        filters.extend(ad_hoc_filters);
-        match query_type.as_str() {
-            "sql" => read(&json).map(Self::Sql),
-            "" if json.get("rawSql").is_some() && json.get("metric").is_none() => read(&json).map(Self::Sql),
-            "metric" | "" => Ok(Self::Metric(MetricQuery { filters, ..read(&json)? })),
-            "diagnose" => Ok(Self::Diagnose(filters)),
-            "label_values" => Ok(Self::LabelValues(LabelValuesQuery { filters, ..read(&json)? })),
-            "metric_names" => Ok(Self::MetricNames(filters)),
-            other => Err(Error::invalid(format!(
-                "unknown queryType `{other}`: use metric, sql, diagnose, label_values or metric_names"
-            ))),
-        }
-    }
-}
-
-fn read<'a, T: Deserialize<'a>>(json: &'a Value) -> Result<T> {
-    T::deserialize(json).map_err(|error| Error::invalid(format!("invalid query: {error}")))
-}
-
-/// A dashboard variable's value is text.
-fn number_or_text<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<f64>, D::Error> {
-    let value = Value::deserialize(field)?;
+/// A threshold can come from a dashboard variable, whose value is text.
+fn read_threshold(value: &Value) -> Result<Option<f64>> {
     if value.as_str().is_some_and(|text| text.trim().is_empty()) {
         return Ok(None);
     }
     let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number| number.is_finite());
-    number.map(Some).ok_or_else(|| serde::de::Error::custom(format!("the threshold {value} is not a number")))
+    number.map(Some).ok_or_else(|| Error::invalid(format!("the threshold {value} is not a number")))
+}
+
+fn fields<'a, T: Deserialize<'a>>(json: &'a Value) -> Result<T> {
+    T::deserialize(json).map_err(|error| Error::invalid(format!("invalid query: {error}")))
 }
 
 /// Editors save a cleared field as null, which means the same as leaving it out.

@@ -1,11 +1,11 @@
 //! Runs the text cases in `tests/cases`, natively, in plain SQL, and as the SQL that is shown.
 
+use finelog_model::answer::Body;
 use serde_json::{Value, json};
 
 use super::notation::{add_series, labels, seconds};
 use super::{Point, assert_same, open, points, request, rows, sql, store_of};
-use crate::query::Body;
-use crate::sql::Views;
+use crate::Placement;
 
 /// A query, and the lines after it.
 #[derive(Default)]
@@ -18,7 +18,8 @@ struct Check {
 }
 
 async fn run_file(name: &str) {
-    let text = std::fs::read_to_string(format!("{}/tests/cases/{name}.test", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let text =
+        std::fs::read_to_string(format!("{}/../../tests/cases/{name}.test", env!("CARGO_MANIFEST_DIR"))).unwrap();
     for case in text.split("\ncase ").skip(1) {
         let (title, body) = case.split_once('\n').unwrap();
         let (mut stored, mut checks) = (Vec::new(), Vec::<Check>::new());
@@ -37,8 +38,9 @@ async fn run_file(name: &str) {
         let root = store_of(&stored);
         for check in &mut checks {
             check.points.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
-            for views in [Views::Native, Views::Plain] {
-                run_check(check, root.path(), views, &format!("{name}: {title}: {} ({views:?})", check.line)).await;
+            for placement in [Placement::Cheapest, Placement::PlainSql] {
+                run_check(check, root.path(), placement, &format!("{name}: {title}: {} ({placement:?})", check.line))
+                    .await;
             }
         }
     }
@@ -77,9 +79,9 @@ fn parse_query(line: &str) -> (Value, i64, i64, i64) {
     (query, seconds(from), seconds(to), step.unwrap_or(60_000))
 }
 
-async fn run_check(check: &Check, root: &std::path::Path, views: Views, context: &str) {
+async fn run_check(check: &Check, root: &std::path::Path, placement: Placement, context: &str) {
     let (query, from, to, step) = parse_query(&check.line);
-    let source = open(root, views);
+    let source = open(root, placement);
     let outcome = async { source.run(&request(query, from, to, step)?).await }.await;
     let answer = match (outcome, &check.error) {
         (Err(error), Some(expected)) => return assert!(error.to_string().contains(expected), "{context}: {error}"),
@@ -94,7 +96,7 @@ async fn run_check(check: &Check, root: &std::path::Path, views: Views, context:
         true => assert_eq!(rows(&answer), check.rows, "{context}"),
         false => assert_same(&points(&answer), &check.points, context),
     };
-    if views == Views::Native {
+    if placement == Placement::Cheapest {
         let shown = request(sql(&answer.sql, if is_table { "table" } else { "time_series" }), from, to, step).unwrap();
         let again = source.run(&shown).await.unwrap_or_else(|error| panic!("{context}: {error}\n{}", answer.sql));
         verify(again, &format!("{context}, as the SQL shown"));
@@ -111,7 +113,7 @@ macro_rules! case_files {
 
         #[test]
         fn every_file_is_run() {
-            let entries = std::fs::read_dir(format!("{}/tests/cases", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            let entries = std::fs::read_dir(format!("{}/../../tests/cases", env!("CARGO_MANIFEST_DIR"))).unwrap();
             for name in entries.filter_map(|entry| Some(entry.unwrap().file_name().to_str()?.strip_suffix(".test")?.to_owned())) {
                 assert!([$(stringify!($name)),*].contains(&name.as_str()), "{name}");
             }

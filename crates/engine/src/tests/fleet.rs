@@ -1,15 +1,25 @@
-//! A seeded, unruly fleet: resets, gaps, new attempts, cut scrapes, and several spellings.
+//! A seeded, unruly fleet: resets, gaps, new attempts, cut scrapes, several spellings, Ray's labels, and NULLs.
 
+use finelog_collect::Row;
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 
+use super::files::NULL;
 use super::notation::row;
-use crate::collect::Row;
 
 pub struct Fleet {
     pub rows: Vec<Row>,
     /// Milliseconds between scrapes, roughly.
     pub cadence: i64,
+}
+
+impl Fleet {
+    /// Whether a query may name `metric`. One that is not vLLM's is unknown unless the fleet has a sample of it.
+    pub fn has(&self, metric: &serde_json::Value) -> bool {
+        let metric = metric.as_str().unwrap();
+        finelog_metric::Form::known(metric).is_some()
+            || self.rows.iter().any(|row| row.name.contains(metric) && row.value.is_some())
+    }
 }
 
 pub const SCRAPES: i64 = 24;
@@ -18,7 +28,10 @@ pub fn fleet(seed: u64) -> Fleet {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let mut fleet = Fleet { rows: Vec::new(), cadence: [400, 1000, 15_000, 60_000][seed as usize % 4] };
     for task in 0..random.random_range(1..=4) {
-        Replica::new(task, &mut random).run(&mut fleet, &mut random);
+        // The first replica goes through every way of being started and saved, whichever seeds are run.
+        let (ray, is_export) =
+            if task == 0 { (seed % 3, seed % 2 == 1) } else { (random.random_range(0..3), random.random()) };
+        Replica::new(task, ray, is_export, &mut random).run(&mut fleet, &mut random);
     }
     fleet
 }
@@ -28,6 +41,8 @@ struct Replica {
     prefix: &'static str,
     /// The chance of each mishap in a scrape.
     unruly: f64,
+    /// Whether its rows have what only an export can: NULLs, and a bound that is not a number.
+    is_export: bool,
     bounds: &'static [&'static str],
     buckets: Vec<f64>,
     tokens: f64,
@@ -40,7 +55,8 @@ type Sample = (&'static str, String, Option<(&'static str, &'static str)>, f64);
 const LAYOUTS: [&[&str]; 3] = [&["0.1", "1", "10", "+Inf"], &["0.1", "1.0", "10.0", "Inf"], &["1", "5", "10", "+Inf"]];
 
 impl Replica {
-    fn new(task: i32, random: &mut ChaCha8Rng) -> Self {
+    /// `ray` is 0 for a plain vLLM, 1 for a Ray worker, and 2 for a replica of Ray Serve.
+    fn new(task: i32, ray: u64, is_export: bool, random: &mut ChaCha8Rng) -> Self {
         let job = ["/a", "/b"][task as usize % 2];
         let cluster = *["", "local", "east"].choose(random).unwrap();
         let labels = [
@@ -50,10 +66,16 @@ impl Replica {
             ("engine", "0"),
             ("cluster", cluster),
         ];
+        let of_ray = [("WorkerId", "0123456789abcdef"), ("ReplicaId", "r7")];
         Self {
-            labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
-            prefix: ["", "vllm:", "ray_vllm_"].choose(random).unwrap(),
-            unruly: *[0.0, 0.04, 0.1].choose(random).unwrap(),
+            labels: labels
+                .iter()
+                .chain(&of_ray[..ray as usize])
+                .map(|&(key, value)| (key.into(), value.into()))
+                .collect(),
+            prefix: if ray > 0 { "ray_vllm_" } else { ["", "vllm:"].choose(random).unwrap() },
+            is_export,
+            unruly: *[0.0, 0.04, 0.1, 0.1].choose(random).unwrap(),
             bounds: LAYOUTS.choose(random).unwrap(),
             buckets: vec![3.0; 4],
             tokens: 100.0,
@@ -70,8 +92,9 @@ impl Replica {
             if random.random_bool(self.unruly) {
                 (self.buckets, self.tokens, self.sum) = (vec![0.0; 4], 0.0, 0.0);
                 self.bounds = LAYOUTS.choose(random).unwrap();
-                if random.random() {
-                    self.labels[0].1 = scrape.to_string();
+                // A new attempt, a new Ray worker in the same attempt, or neither.
+                if let Some((_, value)) = self.labels.get_mut(*[0, 5, 9].choose(random).unwrap()) {
+                    *value = scrape.to_string();
                 }
             }
             for _ in 0..random.random_range(0..4) {
@@ -90,14 +113,14 @@ impl Replica {
             for (form, name, own, value) in samples {
                 let own = own.map(|(key, value)| (key.into(), value.into()));
                 let labels = [&self.labels[..], own.as_slice()].concat();
-                fleet.rows.push(row(
-                    form,
-                    &format!("{}{name}", self.prefix),
-                    &labels,
-                    stamp,
-                    value,
-                    fleet.rows.len() as i64,
-                ));
+                let mut row =
+                    row(form, &format!("{}{name}", self.prefix), &labels, stamp, value, fleet.rows.len() as i64);
+                if self.is_export {
+                    row.service = NULL.into();
+                    row.unit = (form == "gauge").then(|| NULL.into());
+                    row.value = row.value.filter(|_| !random.random_bool(self.unruly / 10.0));
+                }
+                fleet.rows.push(row);
                 stamp += random.random_range(0..=(cadence / 100).min(40));
             }
             for index in 0..random.random_range(0..3) {
@@ -123,6 +146,11 @@ impl Replica {
         for _ in 0..random.random_range(0..3) {
             samples.push(("delta", "retries".into(), None, f64::from(random.random_range(1..4))));
             samples.push(("observation", "wait_seconds".into(), None, random.random_range(0.0..9.0)));
+        }
+        samples.push(("summary", "pause_seconds_count".into(), None, self.buckets[3]));
+        samples.push(("summary", "pause_seconds_sum".into(), None, self.sum));
+        if self.is_export {
+            samples.push(("histogram", "inter_token_latency_seconds_bucket".into(), Some(("le", "NaN")), 1.0));
         }
         let families = [(new_name, "inter_token_latency_seconds"), (old_name, "time_per_output_token_seconds")];
         for (_, family) in families.into_iter().filter(|(exported, _)| *exported) {

@@ -1,48 +1,49 @@
 //! Tests of whole queries, on stores written to temporary folders.
 
+mod budget;
 mod cases;
+mod files;
 mod fleet;
 mod notation;
 mod properties;
+mod simulated;
 mod stores;
+mod tables;
 mod translation;
 
 use std::collections::HashMap;
 use std::path::Path;
 
+use finelog_collect::{Row, RowOrder};
+use finelog_model::answer::{Answer, Body, Shape};
+use finelog_model::error::Result;
+use finelog_model::time::{Step, TimeRange};
+use finelog_store::schema::VLLM_TABLE;
 use serde_json::{Value, json};
 
-use super::{Answer, Body, Datasource, Query, Request, Settings};
-use crate::collect::{Row, RowOrder, write_segment};
-use crate::error::Result;
-use crate::sql::Views;
-use crate::store::schema::VLLM_TABLE;
-use crate::time::{Step, TimeRange};
+use crate::saved::{read_query, read_settings};
+use crate::{Datasource, Placement, Request, Settings};
 
 /// Time 0 of the tests. Every step that they use divides it.
 const EPOCH: i64 = 1_800_000_000_000;
 
 fn store_of(rows: &[Row]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
-    write_segment(&root.path().join(VLLM_TABLE), 0, 1, rows, RowOrder::Arrival).unwrap();
+    files::write_rows(&root.path().join(VLLM_TABLE), 0, 1, rows, RowOrder::Arrival);
     root
 }
 
 fn settings(root: &Path) -> Settings {
-    Settings::from_json(&json!({ "source": root }), &HashMap::new()).unwrap()
+    read_settings(&json!({ "source": root }), &HashMap::new()).unwrap()
 }
 
-fn open(root: &Path, views: Views) -> Datasource {
-    Datasource::open(Settings { distributes_all: views == Views::Plain, ..settings(root) }).unwrap()
+pub fn open(root: &Path, placement: Placement) -> Datasource {
+    Datasource::open(Settings { placement, ..settings(root) }).unwrap()
 }
 
 /// Times are milliseconds after [`EPOCH`].
 fn request(query: Value, from: i64, to: i64, step: i64) -> Result<Request> {
-    Ok(Request {
-        query: Query::from_json(query)?,
-        range: TimeRange::new(EPOCH + from, EPOCH + to)?,
-        step: Step::new(step)?,
-    })
+    Ok(Request { query: read_query(query)?, range: TimeRange::new(EPOCH + from, EPOCH + to)?, step: Step::new(step)? })
 }
 
 fn sql(text: &str, format: &str) -> Value {
@@ -53,9 +54,9 @@ fn sql(text: &str, format: &str) -> Value {
 type Point = (Vec<(String, String)>, i64, f64);
 
 fn points(answer: &Answer) -> Vec<Point> {
-    let is_instant = matches!(answer.body, Body::Series(super::Shape::Instant, _));
+    let is_instant = matches!(answer.body, Body::Lines(Shape::Instant, _));
     let mut points = Vec::new();
-    for series in answer.series() {
+    for series in answer.lines() {
         let mut labels: Vec<_> = series.labels.iter().filter(|(_, value)| !value.is_empty()).cloned().collect();
         labels.sort();
         points.extend(

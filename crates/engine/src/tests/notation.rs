@@ -1,7 +1,8 @@
 //! Reads the compact notation for series that `tests/cases/README.md` describes.
 
+use finelog_collect::{Kind, Row, labels_json};
+
 use super::EPOCH;
-use crate::collect::{Kind, Row, labels_json};
 
 const RESOURCE_KEYS: [&str; 3] = ["job_id", "task_id", "attempt"];
 

@@ -1,15 +1,16 @@
 //! Seeded properties: each way of computing an answer gives the same one, however the rows are stored.
 
+use finelog_collect::{Row, RowOrder};
+use finelog_store::schema::VLLM_TABLE;
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
+use super::files::write_rows;
 use super::fleet::{Fleet, SCRAPES, fleet};
 use super::{assert_same, open, points, request, rows, settings, sql, store_of};
-use crate::collect::{Row, RowOrder, write_segment};
-use crate::query::{Datasource, Query, Request};
-use crate::sql::Views;
-use crate::store::schema::VLLM_TABLE;
+use crate::saved::read_query;
+use crate::{Datasource, Placement, Request};
 
 const EVERY_ROW: &str = "SELECT * FROM telemetry_deltas ORDER BY name, origin_cluster, resource_attributes_json, \
      attributes_json, timestamp_ms, previous_timestamp_ms, value, delta";
@@ -26,14 +27,13 @@ fn scatter(rows: &[Row], root: &std::path::Path, first_seq: i64, random: &mut Ch
     let mut rows: Vec<Row> = rows.iter().chain(rows.choose_multiple(random, rows.len() / 5)).cloned().collect();
     // Occurrences in one millisecond are ordered by arrival, so only snapshots may move.
     let (occurrences, mut snapshots): (Vec<_>, Vec<_>) =
-        rows.drain(..).partition(|row| row.kind != crate::collect::Kind::Gauge);
+        rows.drain(..).partition(|row| row.kind != finelog_collect::Kind::Gauge);
     snapshots.shuffle(random);
     rows = [occurrences, snapshots].concat();
     let size = rows.len() / random.random_range(1..6) + 1;
     for (nth, chunk) in rows.chunks(size).enumerate() {
         let order = *[RowOrder::Arrival, RowOrder::Finelog, RowOrder::Time].choose(random).unwrap();
-        write_segment(&root.join(VLLM_TABLE), random.random_range(0..3), first_seq + (nth * size) as i64, chunk, order)
-            .unwrap();
+        write_rows(&root.join(VLLM_TABLE), random.random_range(0..3), first_seq + (nth * size) as i64, chunk, order);
     }
 }
 
@@ -64,15 +64,15 @@ async fn compare_with_definition(query: &str) -> usize {
         scatter(&early, root.path(), 1, &mut random);
         let mut cramped = settings(root.path());
         cramped.limits.cache_bytes = 2000;
-        let (cramped, roomy) = (Datasource::open(cramped).unwrap(), open(root.path(), Views::Native));
+        let (cramped, roomy) = (Datasource::open(cramped).unwrap(), open(root.path(), Placement::Cheapest));
         // A lookback of a few scrapes makes the scan begin among them.
         let view = format!("telemetry_deltas($__timeFrom, $__timeTo, {})", random.random_range(0..4 * fleet.cadence));
         let asked = some_range(sql(&query.replace("telemetry_deltas", &view), "table"), &fleet, &mut random);
         roomy.run(&asked).await.unwrap();
         scatter(&late, root.path(), 1_000_000, &mut random);
 
-        let expected = rows(&open(root.path(), Views::Plain).run(&asked).await.unwrap());
-        let cold = open(root.path(), Views::Native);
+        let expected = rows(&open(root.path(), Placement::PlainSql).run(&asked).await.unwrap());
+        let cold = open(root.path(), Placement::Cheapest);
         for (cache, source) in [
             ("cold", &cold),
             ("warm", &cold),
@@ -95,6 +95,7 @@ fn every_query() -> Vec<Value> {
         queries
             .extend(["increase", "lifetime", "rate"].map(|function| json!({ "metric": metric, "function": function })));
     }
+    queries.push(json!({ "metric": "pause_seconds", "function": "mean" }));
     for (function, aggregation) in itertools::iproduct!(["avg", "min", "max", "last"], ["sum", "avg", "min", "max"]) {
         queries.push(json!({ "metric": "num_requests_running", "function": function, "aggregation": aggregation }));
     }
@@ -118,6 +119,7 @@ fn vary(mut query: Value, random: &mut ChaCha8Rng) -> Value {
         json!([]),
         json!([]),
         json!([{ "key": "job_id", "value": "/a" }]),
+        json!([{ "key": "service", "operator": "!=", "value": "other" }]),
         json!([{ "key": "replica", "operator": "!~", "value": ".*1/e0" }]),
     ];
     query["filters"] = filters.choose(random).cloned().into();
@@ -127,14 +129,12 @@ fn vary(mut query: Value, random: &mut ChaCha8Rng) -> Value {
 #[tokio::test(flavor = "multi_thread")]
 async fn folds_equal_their_sql() {
     let mut compared = 0;
-    for seed in seeds(6) {
+    for seed in seeds(12) {
         let (fleet, mut random) = (fleet(seed), ChaCha8Rng::seed_from_u64(seed));
         let root = store_of(&fleet.rows);
-        let (native, plain) = (open(root.path(), Views::Native), open(root.path(), Views::Plain));
+        let (native, plain) = (open(root.path(), Placement::Cheapest), open(root.path(), Placement::PlainSql));
         for (nth, query) in (seed..).zip(every_query()) {
-            if !fleet.rows.iter().any(|row| row.name.ends_with("retries"))
-                && ["retries", "wait_seconds"].contains(&query["metric"].as_str().unwrap())
-            {
+            if !fleet.has(&query["metric"]) {
                 continue;
             }
             let query = vary(query, &mut random);
@@ -153,7 +153,7 @@ async fn folds_equal_their_sql() {
                 2..=4 => native.explain(&asked).await.unwrap().sql,
                 _ => answer.sql.clone(),
             };
-            let query = Query::from_json(json!({ "rawSql": text, "format": "time_series", "filters": filters }));
+            let query = read_query(json!({ "rawSql": text, "format": "time_series", "filters": filters }));
             let as_sql = Request { query: query.unwrap(), ..asked };
             let other = native.run(&as_sql).await.unwrap_or_else(|error| panic!("{context}: {error}\n{text}"));
             assert_same(&points(&other), &points(&answer), &format!("{context}\n{text}"));
@@ -165,22 +165,24 @@ async fn folds_equal_their_sql() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn answers_do_not_depend_on_row_order_file_splits_or_repeats() {
+    let mut compared = 0;
     for seed in seeds(24) {
         let (fleet, mut random) = (fleet(seed), ChaCha8Rng::seed_from_u64(seed));
         let (tidy, messy) = (store_of(&fleet.rows), tempfile::tempdir().unwrap());
         scatter(&fleet.rows, messy.path(), 1, &mut random);
-        let (tidy, messy) = (open(tidy.path(), Views::Native), open(messy.path(), Views::Native));
-        for query in every_query().into_iter().filter(|query| query["metric"] != "wait_seconds" || seed % 6 == 0) {
+        let (tidy, messy) = (open(tidy.path(), Placement::Cheapest), open(messy.path(), Placement::Cheapest));
+        for query in every_query().into_iter().filter(|query| fleet.has(&query["metric"])) {
             let query = vary(query, &mut random);
             let (context, asked) = (format!("seed {seed}: {query}"), some_range(query, &fleet, &mut random));
-            match (tidy.run(&asked).await, messy.run(&asked).await) {
-                (Ok(expected), Ok(found)) => assert_same(&points(&found), &points(&expected), &context),
-                (expected, found) => {
-                    assert_eq!(found.unwrap_err().to_string(), expected.unwrap_err().to_string(), "{context}")
-                }
-            }
+            let answer = async |source: &Datasource| {
+                points(&source.run(&asked).await.unwrap_or_else(|error| panic!("{context}: {error}")))
+            };
+            let expected = answer(&tidy).await;
+            assert_same(&answer(&messy).await, &expected, &context);
+            compared += expected.len();
         }
     }
+    assert!(compared > 8000, "only {compared} points were compared");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -221,7 +223,7 @@ async fn steady_load_draws_a_flat_line() {
                 .map(|time| (Vec::new(), time, each * f64::from(replicas)))
                 .collect();
             assert_same(
-                &points(&open(root.path(), Views::Native).run(&asked).await.unwrap()),
+                &points(&open(root.path(), Placement::Cheapest).run(&asked).await.unwrap()),
                 &flat,
                 &format!("seed {seed}: {function}"),
             );

@@ -4,47 +4,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use finelog_collect::{RowOrder, write_segment};
+use finelog_model::error::Result;
+use finelog_store::schema::VLLM_TABLE;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::json;
 
-use super::notation::{add_series, row};
+use super::files::rewrite;
+use super::notation::add_series;
 use super::{EPOCH, open, points, request, rows, sql};
-use crate::collect::{RowOrder, write_segment};
-use crate::error::Result;
-use crate::query::Datasource;
-use crate::sql::Views;
-use crate::store::schema::VLLM_TABLE;
+use crate::{Datasource, Placement};
 
 fn segment(folder: &Path, level: u32, first_seq: i64, samples: &str) -> PathBuf {
     let mut stored = Vec::new();
     add_series(&format!("counter tokens_total{{job_id=/a}} = {samples}"), &mut stored);
     write_segment(folder, level, first_seq, &stored, RowOrder::Finelog).unwrap()
-}
-
-/// Saves a file again, with each column changed or left out.
-fn rewrite(from: &Path, to: &Path, properties: WriterProperties, change: impl Fn(&str, &ArrayRef) -> Option<ArrayRef>) {
-    let batch = ParquetRecordBatchReaderBuilder::try_new(fs::File::open(from).unwrap())
-        .unwrap()
-        .build()
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap();
-    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-    let batch = RecordBatch::try_from_iter(
-        columns.filter_map(|(field, column)| Some((field.name(), change(field.name(), column)?))),
-    )
-    .unwrap();
-    fs::create_dir_all(to.parent().unwrap()).unwrap();
-    let mut writer = ArrowWriter::try_new(fs::File::create(to).unwrap(), batch.schema(), Some(properties)).unwrap();
-    writer.write(&batch).unwrap();
-    writer.close().unwrap();
 }
 
 /// The raw row count, and the job's increase.
@@ -59,8 +36,8 @@ async fn increase(source: &Datasource) -> Result<f64> {
 }
 
 async fn assert_totals(root: &Path, count: usize, increase: f64) {
-    for views in [Views::Native, Views::Plain] {
-        assert_eq!(totals(&open(root, views)).await.unwrap(), (count.to_string(), increase), "{views:?}");
+    for placement in [Placement::Cheapest, Placement::PlainSql] {
+        assert_eq!(totals(&open(root, placement)).await.unwrap(), (count.to_string(), increase), "{placement:?}");
     }
 }
 
@@ -77,7 +54,7 @@ async fn projections_and_compacted_inputs_are_never_counted() {
     segment(&root.path().join("telemetry_v1"), 0, 1, "0 100");
     assert_totals(root.path(), 5, 9.0).await;
     assert_totals(&table, 5, 9.0).await;
-    let health = open(root.path(), Views::Native).check_health().await.unwrap();
+    let health = open(root.path(), Placement::Cheapest).check_health().await.unwrap();
     for fact in
         ["5 rows in 2 files", "from 2027-01-15T08:00:00Z to 2027-01-15T08:01:00Z", "telemetry_v1, telemetry_v1.vllm"]
     {
@@ -88,7 +65,7 @@ async fn projections_and_compacted_inputs_are_never_counted() {
 #[tokio::test]
 async fn new_and_rewritten_segments_show_in_the_next_answer() {
     let root = tempfile::tempdir().unwrap();
-    let (table, source) = (root.path().join(VLLM_TABLE), open(root.path(), Views::Native));
+    let (table, source) = (root.path().join(VLLM_TABLE), open(root.path(), Placement::Cheapest));
     segment(&table, 0, 1, "0 1");
     assert_eq!(totals(&source).await.unwrap(), ("2".into(), 1.0));
     segment(&table, 0, 3, "30:5");
@@ -102,7 +79,7 @@ async fn files_outside_the_range_are_not_read() {
     let root = tempfile::tempdir().unwrap();
     segment(root.path(), 0, 1, "0 1");
     segment(root.path(), 0, 3, "9000:2 3");
-    let source = open(root.path(), Views::Native);
+    let source = open(root.path(), Placement::Cheapest);
     for query in [
         json!({ "metric": "tokens_total" }),
         sql("SELECT value FROM telemetry_v1 WHERE $__timeFilter(timestamp_ms)", "table"),
@@ -110,16 +87,6 @@ async fn files_outside_the_range_are_not_read() {
         let answer = source.run(&request(query, 0, 60_000, 60_000).unwrap()).await.unwrap();
         assert_eq!(answer.stats.iter().find(|stat| stat.name == "Segments in range").unwrap().value, 1.0);
     }
-}
-
-#[tokio::test]
-async fn all_the_data_includes_each_table_that_the_sql_names() {
-    let root = tempfile::tempdir().unwrap();
-    segment(&root.path().join(VLLM_TABLE), 0, 1, "0 1");
-    segment(&root.path().join("telemetry_v1.marinskyrl"), 0, 1, "900:1");
-    let source = open(root.path(), Views::Native);
-    assert_eq!(source.time_span("SELECT * FROM telemetry_v1").await.unwrap().to(), EPOCH + 15_001);
-    assert_eq!(source.time_span("SELECT * FROM telemetry_v1.marinskyrl").await.unwrap().to(), EPOCH + 900_001);
 }
 
 #[tokio::test]
@@ -176,55 +143,6 @@ async fn an_export_reads_like_a_segment_however_it_was_saved() {
     assert_totals(root.path(), 5, 8.0).await;
 }
 
-/// Rows of three names, of which every seventh has no value and every fifth no cluster.
-fn many_pages(root: &Path, order: RowOrder, properties: WriterProperties) {
-    let rows = (0..900).map(|nth: i32| {
-        let labels = [("task_id".to_owned(), (nth % 4).to_string()), ("cluster".to_owned(), "east".to_owned())];
-        let mut row = row(
-            "gauge",
-            ["a", "b", "c"][nth as usize % 3],
-            &labels[..1 + usize::from(nth % 5 > 0)],
-            nth.into(),
-            nth.into(),
-            0,
-        );
-        row.value = row.value.filter(|_| nth % 7 > 0);
-        row
-    });
-    let path = write_segment(root, 0, 1, &rows.collect::<Vec<_>>(), order).unwrap();
-    rewrite(&path, &path, properties, |_, column| Some(column.clone()));
-}
-
-fn small_pages() -> parquet::file::properties::WriterPropertiesBuilder {
-    let zstd = Compression::ZSTD(ZstdLevel::default());
-    WriterProperties::builder().set_compression(zstd).set_write_batch_size(10).set_data_page_row_count_limit(70)
-}
-
-const SUM_OF_B: &str = "SELECT COUNT(*), SUM(value), SUM(timestamp_ms - $__timeFrom), COUNT(NULLIF(origin_cluster, 'local')) \
-                        FROM telemetry_deltas WHERE name = 'b'";
-
-#[tokio::test]
-async fn each_encoding_of_pages_gives_the_same_samples() {
-    let samples = || (0..900).filter(|nth| nth % 3 == 1 && nth % 7 > 0);
-    let (sum, clustered) = (samples().sum::<i32>(), samples().filter(|nth| nth % 5 > 0).count());
-    let encodings = [
-        small_pages(),
-        small_pages().set_max_row_group_row_count(Some(400)),
-        small_pages().set_dictionary_page_size_limit(1200),
-        small_pages().set_dictionary_page_size_limit(8),
-        small_pages().set_writer_version(WriterVersion::PARQUET_2_0),
-        small_pages().set_compression(Compression::SNAPPY),
-    ];
-    for (properties, order) in
-        itertools::iproduct!(encodings.map(|builder| builder.build()), [RowOrder::Finelog, RowOrder::Time])
-    {
-        let root = tempfile::tempdir().unwrap();
-        many_pages(root.path(), order, properties);
-        let answer = open(root.path(), Views::Native).run(&request(sql(SUM_OF_B, "table"), 0, 1000, 1).unwrap()).await;
-        assert_eq!(rows(&answer.unwrap()), [format!("{} | {sum}.0 | {sum} | {clustered}", samples().count())]);
-    }
-}
-
 #[tokio::test]
 async fn a_catalog_names_the_live_objects() {
     let root = tempfile::tempdir().unwrap();
@@ -262,7 +180,7 @@ async fn a_catalog_names_the_live_objects() {
 }
 
 async fn assert_refused(source: &Path, cause: &str) {
-    let source = open(source, Views::Native);
+    let source = open(source, Placement::Cheapest);
     let outcomes = [totals(&source).await.err(), increase(&source).await.err(), source.check_health().await.err()];
     for error in outcomes {
         assert!(error.as_ref().is_some_and(|error| error.to_string().contains(cause)), "{cause}: {error:?}");

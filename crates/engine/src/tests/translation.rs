@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::notation::{add_series, row};
 use super::{open, points, request, rows, sql, store_of};
-use crate::sql::Views;
+use crate::Placement;
 
 #[tokio::test]
 async fn the_sql_shown_is_readable() {
@@ -18,7 +18,7 @@ async fn the_sql_shown_is_readable() {
     ] {
         let query = json!({ "metric": metric, "function": function, "groupBy": ["model_name"] });
         let explanation =
-            open(root.path(), Views::Native).explain(&request(query, 0, 60_000, 60_000).unwrap()).await.unwrap();
+            open(root.path(), Placement::Cheapest).explain(&request(query, 0, 60_000, 60_000).unwrap()).await.unwrap();
         insta::assert_snapshot!(function, explanation.sql);
     }
 }
@@ -36,8 +36,10 @@ async fn label_keys_and_values_stay_data() {
         );
     }
     let root = store_of(&stored);
-    for ((amount, text), views) in itertools::iproduct!((1..).zip(hostile), [Views::Native, Views::Plain]) {
-        let source = open(root.path(), views);
+    for ((amount, text), placement) in
+        itertools::iproduct!((1..).zip(hostile), [Placement::Cheapest, Placement::PlainSql])
+    {
+        let source = open(root.path(), placement);
         let filters = json!([
             { "key": "job_id", "operator": "=|", "values": [text, "other"] },
             { "key": text, "operator": "=~", "value": regex::escape(text) },

@@ -3,46 +3,89 @@
 //! A process stamps each row as it writes it. Between two of those stamps one engine has its new level and
 //! another its old one, which is a total that never was, and `min`, `max` or `last` could find it.
 //!
-//! A scrape begins after a pause, as `series/scrape.rs` defines one. A sample takes the time of that beginning
+//! A scrape begins after a pause, as [`begins_burst`] defines one. A sample takes the time of that beginning
 //! if it is at most a second later, and its series has no other sample since then.
 
-use std::sync::Arc;
+use finelog_model::budget::{Budget, Reservation};
+use finelog_model::error::Result;
+use finelog_model::read::{Cursor, StoredSeries};
+use finelog_model::time::SCRAPE_SPREAD_MS;
+use finelog_series::begins_burst;
 
-use itertools::Itertools;
+/// How many samples are read between two checkpoints.
+pub const CHECKPOINT_SAMPLES: usize = 4096;
 
-use crate::series::{Track, begins_burst};
-use crate::time::SCRAPE_SPREAD_MS;
+/// The times at which the scrapes of one process began, given all its `gauges`. `memory` grows to pay for them.
+pub async fn scrape_starts(gauges: &[&StoredSeries], memory: &mut Reservation, budget: &Budget) -> Result<Vec<i64>> {
+    let _cursors = budget.reserve(gauges.iter().map(|gauge| gauge.cursor_bytes()).sum())?;
+    let mut walks = Vec::with_capacity(gauges.len());
+    for gauge in gauges {
+        walks.push(Box::new(WithPrevious { cursor: gauge.cursor(), previous: None }));
+    }
+    let (mut starts, mut paid_for) = (Vec::new(), 0);
+    // The time of the samples that are being read, and the time of the last one before them.
+    let (mut now, mut latest) = (None, None);
+    for (nth, (time, previous)) in itertools::kmerge(walks).enumerate() {
+        if nth.is_multiple_of(CHECKPOINT_SAMPLES) {
+            memory.grow((starts.len() - paid_for) * size_of::<i64>())?;
+            paid_for = starts.len();
+            budget.checkpoint().await?;
+        }
+        if now != Some(time) {
+            latest = now.replace(time);
+        }
+        if starts.last() != Some(&time) && latest.is_none_or(|latest| begins_burst(time, latest, previous.into_iter()))
+        {
+            starts.push(time);
+        }
+    }
+    Ok(starts)
+}
 
-/// Each track's times stay in order, and apart.
-pub fn align(tracks: &mut [Track]) {
-    let process = |track: &&mut Track| {
-        let series = &track.series;
-        (series.cluster.clone(), series.service.clone(), series.resource_json.clone())
-    };
-    for members in tracks.iter_mut().into_group_map_by(process).into_values().filter(|members| members.len() > 1) {
-        let samples = members.into_iter().map(|track| {
-            let mut previous = None;
-            Arc::make_mut(&mut track.times).iter_mut().map(move |time| (previous.replace(*time), time))
-        });
-        let mut samples = samples.flatten().collect_vec();
-        samples.sort_by_key(|(_, time)| **time);
-        align_process(&mut samples);
+/// The time of each sample of a series, with the time of the one before it.
+struct WithPrevious<'a> {
+    cursor: Cursor<'a>,
+    previous: Option<i64>,
+}
+
+impl Iterator for WithPrevious<'_> {
+    type Item = (i64, Option<i64>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (time, _) = self.cursor.next()?;
+        Some((time, self.previous.replace(time)))
     }
 }
 
-/// Each sample, in time order, comes with the time of its series' previous one.
-fn align_process(samples: &mut [(Option<i64>, &mut i64)]) {
-    let (mut began, mut latest) = (i64::MIN, None);
-    for moment in samples.chunk_by_mut(|a, b| a.1 == b.1) {
-        let Some(time) = moment.first().map(|(_, time)| **time) else { continue };
-        let priors = moment.iter().filter_map(|(previous, _)| *previous);
-        if latest.replace(time).is_none_or(|latest| begins_burst(time, latest, priors)) {
-            began = time;
-        }
-        for (previous, own) in moment {
-            if time - began <= SCRAPE_SPREAD_MS && previous.is_none_or(|previous| previous < began) {
-                **own = began;
-            }
-        }
+/// A gauge's samples at the times of their scrapes. The times stay in order, and apart.
+pub struct Aligned<'a> {
+    cursor: Cursor<'a>,
+    /// The starts of the process's scrapes, from that of the last sample on. Without any, times are left as they are.
+    starts: &'a [i64],
+    /// The stored time of the last sample.
+    previous: Option<i64>,
+}
+
+impl<'a> Aligned<'a> {
+    pub fn new(gauge: &'a StoredSeries, starts: &'a [i64]) -> Self {
+        Self { cursor: gauge.cursor(), starts, previous: None }
+    }
+}
+
+impl Iterator for Aligned<'_> {
+    type Item = (i64, f64);
+
+    #[inline]
+    fn next(&mut self) -> Option<(i64, f64)> {
+        let (time, value) = self.cursor.next()?;
+        self.starts = match self.starts {
+            [] => return Some((time, value)),
+            // Nearly always, a sample is in the very next scrape.
+            [_, next, after, ..] if *next <= time && time < *after => &self.starts[1..],
+            starts => &starts[starts.partition_point(|start| *start <= time).saturating_sub(1)..],
+        };
+        let (began, previous) = (*self.starts.first()?, self.previous.replace(time));
+        let is_of_scrape = time - began <= SCRAPE_SPREAD_MS && previous.is_none_or(|previous| previous < began);
+        Some((if is_of_scrape { began } else { time }, value))
     }
 }

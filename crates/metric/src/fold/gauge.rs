@@ -4,12 +4,76 @@
 //! and a first sample has no weight. For the other functions it is `(previous, time]`, so that every
 //! sample, the first too, shows in the step that holds it. A series with a single sample covers that
 //! sample's second, so that the series of one scrape still add up.
+//!
+//! The series are merged in time order through their cursors, so only a few samples of each are unpacked at a time.
 
+use std::sync::Arc;
+
+use finelog_model::budget::{Budget, Reservation};
+use finelog_model::error::Result;
+use finelog_model::read::StoredSeries;
+use itertools::Itertools;
+
+use super::alignment::{Aligned, CHECKPOINT_SAMPLES, scrape_starts};
 use super::ending::{Ending, Successors};
+use crate::bare_lines::Points;
+use crate::plan::{OverTime, Plan};
 use crate::query::Aggregation;
-use crate::query::lines::Points;
-use crate::query::plan::{OverTime, Plan};
-use crate::series::Track;
+
+/// A series that has a sample before the range's end.
+pub struct Gauge {
+    stored: StoredSeries,
+    /// When the scrapes of its process began. Empty unless its samples are to take those times.
+    scrape_starts: Arc<Vec<i64>>,
+    pub ending: Ending,
+}
+
+impl Gauge {
+    fn samples(&self) -> Aligned<'_> {
+        Aligned::new(&self.stored, &self.scrape_starts)
+    }
+}
+
+/// Finds the scrapes and the ending of each of one group's series. `memory` grows to pay for the scrapes.
+pub async fn prepare(
+    plan: &Plan,
+    group: Vec<StoredSeries>,
+    memory: &mut Reservation,
+    budget: &Budget,
+) -> Result<Vec<Gauge>> {
+    let mut starts: Vec<Arc<Vec<i64>>> = vec![Arc::default(); group.len()];
+    if plan.aligns_scrapes() {
+        let processes = (0..group.len()).into_group_map_by(|&position| {
+            let series = &group[position].series;
+            (&series.cluster, &series.service, &series.resource_json)
+        });
+        for positions in processes.into_values() {
+            if positions.len() > 1 {
+                let members = positions.iter().map(|&position| &group[position]).collect_vec();
+                let shared = Arc::new(scrape_starts(&members, memory, budget).await?);
+                for position in positions {
+                    starts[position] = Arc::clone(&shared);
+                }
+            }
+        }
+    }
+    let mut gauges = Vec::with_capacity(group.len());
+    for (stored, scrape_starts) in group.into_iter().zip(starts) {
+        budget.checkpoint().await?;
+        if let Some(ending) = ending(plan, &stored, &scrape_starts) {
+            gauges.push(Gauge { stored, scrape_starts, ending });
+        }
+    }
+    Ok(gauges)
+}
+
+fn ending(plan: &Plan, stored: &StoredSeries, scrape_starts: &[i64]) -> Option<Ending> {
+    let mut times =
+        Aligned::new(stored, scrape_starts).map(|(time, _)| time).take_while(|time| *time < plan.range.to());
+    let first = times.next()?;
+    let (before_last, last) = times.fold((None, first), |(_, last), time| (Some(last), time));
+    Some(Ending::new(&stored.series, first, before_last, last))
+}
 
 /// From this time on, a series has this level, or none.
 struct Change {
@@ -18,22 +82,30 @@ struct Change {
     level: Option<f64>,
 }
 
-pub fn combine(
+fn is_earlier(a: &Change, b: &Change) -> bool {
+    a.time < b.time
+}
+
+pub async fn combine(
     plan: &Plan,
     over: OverTime,
     across: Aggregation,
-    gauges: &[(Ending, Track)],
+    gauges: &[Gauge],
     successors: &Successors,
-) -> Points {
+    budget: &Budget,
+) -> Result<Points> {
     if plan.is_plain_aggregate() {
-        return plain_aggregate(plan, across, gauges);
+        return plain_aggregate(plan, across, gauges, budget).await;
     }
-    let mut changes = changes(plan, over, gauges, successors);
-    changes.sort_by_key(|change| change.time);
+    let _cursors = budget.reserve(gauges.iter().map(|gauge| gauge.stored.cursor_bytes()).sum())?;
+    let changes = itertools::kmerge_by(changes(plan, over, gauges, successors), is_earlier);
     let (mut levels, mut steps) =
-        (Levels::new(gauges.len(), across), Steps { plan, over, steps: Vec::new(), end: i64::MIN });
+        (Levels::new(gauges.len(), across), StepValues { plan, over, steps: Vec::new(), end: i64::MIN });
     let mut since = i64::MIN;
-    for Change { time, series, level } in changes {
+    for (nth, Change { time, series, level }) in changes.enumerate() {
+        if nth.is_multiple_of(CHECKPOINT_SAMPLES) {
+            budget.checkpoint().await?;
+        }
         if time > since
             && let Some(level) = levels.combined()
         {
@@ -44,53 +116,75 @@ pub fn combine(
     }
     let value =
         |(time, value, weight): (i64, f64, f64)| (time, if over == OverTime::Avg { value / weight } else { value });
-    steps.steps.into_iter().map(value).collect()
+    Ok(steps.steps.into_iter().map(value).collect())
 }
 
-fn plain_aggregate(plan: &Plan, across: Aggregation, gauges: &[(Ending, Track)]) -> Points {
-    let samples = gauges.iter().flat_map(|(_, track)| track.times.iter().zip(&track.values));
-    let values = samples.filter(|(time, _)| plan.range.contains(**time)).map(|(_, value)| (*value, 1.0));
-    let all = values.reduce(|a, b| (join(across, a.0, b.0), a.1 + b.1));
-    all.map(|(value, count)| (plan.range.from(), if across == Aggregation::Avg { value / count } else { value }))
-        .into_iter()
-        .collect()
-}
-
-fn changes(plan: &Plan, over: OverTime, gauges: &[(Ending, Track)], successors: &Successors) -> Vec<Change> {
-    let (range, shift) = (plan.range, i64::from(over != OverTime::Avg));
-    let mut changes = Vec::with_capacity(gauges.iter().map(|(_, track)| track.times.len() + 1).sum());
-    let mut ends = Vec::new();
-    for (series, (ending, track)) in (0..).zip(gauges) {
-        let times = &track.times[..track.times.partition_point(|time| *time < range.to())];
-        let mut begin = |time, level: &f64| changes.push(Change { time, series, level: Some(*level) });
-        match (times, track.values.as_slice()) {
-            ([only], [level, ..]) if *only >= range.from() => {
-                let second = only - only.rem_euclid(1000);
-                begin(second, level);
-                ends.push((series, ending, second + 1000));
+async fn plain_aggregate(plan: &Plan, across: Aggregation, gauges: &[Gauge], budget: &Budget) -> Result<Points> {
+    let (mut joined, mut count) = (Levels::neutral(across), 0.0);
+    for gauge in gauges {
+        budget.checkpoint().await?;
+        for (time, value) in gauge.samples() {
+            if plan.range.contains(time) {
+                (joined, count) = (join(across, joined, value), count + 1.0);
             }
-            ([first, .., last], [first_level, later @ ..]) => {
-                if shift > 0 {
-                    begin(*first, first_level);
-                }
-                times
-                    .iter()
-                    .zip(later)
-                    .take(times.len() - 1)
-                    .for_each(|(previous, level)| begin(previous + shift, level));
-                ends.push((series, ending, last + shift));
-            }
-            _ => {}
         }
     }
-    // Replicas stop one after another, and the last total should not be that of the last to stop.
-    let group_end = ends.iter().map(|(_, _, end)| *end).max().filter(|_| over == OverTime::Last);
-    for (series, ending, own_end) in ends {
-        let extended =
-            [Some(range.to()), group_end].into_iter().flatten().find(|end| ending.lasts_until(*end, successors));
-        changes.push(Change { time: extended.unwrap_or(own_end), series, level: None });
+    let value = if across == Aggregation::Avg { joined / count } else { joined };
+    Ok(Points::from_iter((count > 0.0).then_some((plan.range.from(), value))))
+}
+
+/// The changes of one series, in time order.
+struct Changes<'a> {
+    samples: Aligned<'a>,
+    series: u32,
+    /// When the level of the next sample begins. `None` if that sample is the first, and has no weight.
+    next_start: Option<i64>,
+    /// What a level begins after the sample before it: 1 ms, or nothing for an average.
+    shift: i64,
+    /// The time of the last sample that counts.
+    last: i64,
+    /// When the last level ends. `None` once that change has been given.
+    end: Option<i64>,
+}
+
+impl Iterator for Changes<'_> {
+    type Item = Change;
+
+    #[inline]
+    fn next(&mut self) -> Option<Change> {
+        while let Some((time, level)) = self.samples.next().filter(|(time, _)| *time <= self.last) {
+            if let Some(start) = self.next_start.replace(time + self.shift) {
+                return Some(Change { time: start, series: self.series, level: Some(level) });
+            }
+        }
+        Some(Change { time: self.end.take()?, series: self.series, level: None })
     }
-    changes
+}
+
+/// Boxed, because merging them moves them about.
+#[expect(clippy::vec_box)]
+fn changes<'a>(plan: &Plan, over: OverTime, gauges: &'a [Gauge], successors: &Successors) -> Vec<Box<Changes<'a>>> {
+    let shift = i64::from(over != OverTime::Avg);
+    // When the series' first level begins, and when its last ends unless it is still live.
+    let span = |ending: &Ending| match ending.interval {
+        Some(_) => Some(((shift > 0).then_some(ending.first), ending.last + shift)),
+        None if ending.last >= plan.range.from() => {
+            let second = ending.last - ending.last.rem_euclid(1000);
+            Some((Some(second), second + 1000))
+        }
+        None => None,
+    };
+    // Replicas stop one after another, and the last total should not be that of the last to stop.
+    let group_end =
+        gauges.iter().filter_map(|gauge| Some(span(&gauge.ending)?.1)).max().filter(|_| over == OverTime::Last);
+    let of_gauge = |(series, gauge): (u32, &'a Gauge)| {
+        let (ending, (next_start, own_end)) = (&gauge.ending, span(&gauge.ending)?);
+        let extended =
+            [Some(plan.range.to()), group_end].into_iter().flatten().find(|end| ending.lasts_until(*end, successors));
+        let end = Some(extended.unwrap_or(own_end));
+        Some(Box::new(Changes { samples: gauge.samples(), series, next_start, shift, last: ending.last, end }))
+    };
+    (0..).zip(gauges).filter_map(of_gauge).collect()
 }
 
 fn join(across: Aggregation, a: f64, b: f64) -> f64 {
@@ -147,17 +241,17 @@ impl Levels {
     }
 }
 
-/// Takes spans in time order.
-struct Steps<'a> {
+/// Works out the value of each step from the combined levels, which it takes in time order.
+struct StepValues<'a> {
     plan: &'a Plan,
     over: OverTime,
     /// Each step's start, its value so far, and the time covered.
     steps: Vec<(i64, f64, f64)>,
-    /// The end of the last of them.
+    /// The end of the last of `steps`.
     end: i64,
 }
 
-impl Steps<'_> {
+impl StepValues<'_> {
     fn add(&mut self, start: i64, end: i64, level: f64) {
         let (mut at, end) = (start.max(self.plan.range.from()), end.min(self.plan.range.to()));
         while at < end {

@@ -1,22 +1,36 @@
 //! Reads quantiles, shares and heatmaps from a group's summed buckets.
 
+use finelog_model::budget::Budget;
+use finelog_model::error::{Error, Result};
 use itertools::Itertools;
 
-use super::{Column, Group, sums};
-use crate::query::lines::{Line, Lines, Points, bound_label};
-use crate::query::plan::{Plan, Statistic};
+use super::group::{Column, Group};
+use super::sums;
+use crate::bare_lines::{BareLine, BareLines, POINT_BYTES, Points, bound_label, quantile_labels};
+use crate::plan::{Plan, Statistic};
+
+/// How many steps are read between two checkpoints.
+const CHECKPOINT_STEPS: usize = 64;
 
 /// One bucket in one step.
 #[derive(Clone, Copy)]
 struct Bucket {
-    /// `None` for the first.
+    /// The bound of the bucket before, which the first bucket lacks.
     lower: Option<f64>,
     upper: f64,
     below: f64,
     at_or_below: f64,
 }
 
-pub fn read(plan: &Plan, statistic: &Statistic, labels: &[String], group: Group, answer: &mut Lines) {
+/// Adds the group's lines to `answer`, and notes there what makes them doubtful.
+pub async fn read(
+    plan: &Plan,
+    statistic: &Statistic,
+    labels: &[String],
+    group: Group,
+    answer: &mut BareLines,
+    budget: &Budget,
+) -> Result<()> {
     // Only the bounds that every scrape has can be added up.
     let (scrapes, bounds) = (group.columns.iter().map(|(_, sums)| sums.deltas).max(), group.columns.len());
     let shared = group.columns.into_iter().filter_map(|(column, sums)| match column {
@@ -25,21 +39,20 @@ pub fn read(plan: &Plan, statistic: &Statistic, labels: &[String], group: Group,
     });
     let shared: Vec<(f64, Points)> = shared.sorted_by(|a, b| a.0.total_cmp(&b.0)).collect();
     let own_labels: Vec<Vec<String>> = match statistic {
-        Statistic::Quantiles { quantiles, bounds: false } => {
-            quantiles.iter().map(|quantile| vec![quantile.to_string()]).collect()
-        }
-        Statistic::Quantiles { quantiles, bounds: true } => {
-            let sides = quantiles.iter().cartesian_product(["", "lower", "upper"]);
-            sides.map(|(quantile, side)| vec![quantile.to_string(), side.to_owned()]).collect()
-        }
+        Statistic::Quantiles { quantiles, bounds } => quantile_labels(quantiles, *bounds),
         Statistic::Heatmap => shared.iter().map(|(le, _)| vec![bound_label(*le)]).collect(),
         Statistic::ShareBelow(_) | Statistic::Mean => vec![Vec::new()],
     };
-    let mut lines: Vec<Line> =
-        own_labels.into_iter().map(|own| Line { labels: [labels, &own].concat(), points: Vec::new() }).collect();
+    let mut lines: Vec<BareLine> =
+        own_labels.into_iter().map(|own| BareLine { labels: [labels, &own].concat(), points: Vec::new() }).collect();
 
+    let times = shared.first().map_or(&[][..], |(_, steps)| steps);
+    let _memory = budget.reserve(lines.len() * times.len() * POINT_BYTES)?;
     let (mut buckets, mut values) = (Vec::new(), Vec::new());
-    for (step, &(time, _)) in shared.first().into_iter().flat_map(|(_, steps)| steps.iter().enumerate()) {
+    for (step, &(time, _)) in times.iter().enumerate() {
+        if step.is_multiple_of(CHECKPOINT_STEPS) {
+            budget.checkpoint().await?;
+        }
         let (mut lower, mut total) = (None, 0.0);
         buckets.clear();
         for (upper, steps) in &shared {
@@ -51,13 +64,15 @@ pub fn read(plan: &Plan, statistic: &Statistic, labels: &[String], group: Group,
         if total <= 0.0 {
             continue;
         }
-        let mut note = |bucket: &&Bucket| answer.caveats.read_from(statistic, bucket.lower, bucket.upper);
+        let mut note = |bucket: &Bucket| answer.caveats.read_from(statistic, bucket.lower, bucket.upper);
         match statistic {
             Statistic::Quantiles { quantiles, bounds } => {
                 for rank in quantiles.iter().map(|quantile| quantile * total) {
                     let bucket = buckets.iter().find(|bucket| bucket.at_or_below >= rank && bucket.at_or_below > 0.0);
                     values.push(bucket.and_then(|bucket| bucket.estimate(rank)));
-                    bucket.iter().filter(|bucket| *bounds || bucket.estimate(rank).is_some()).for_each(&mut note);
+                    if let Some(bucket) = bucket.filter(|bucket| *bounds || bucket.estimate(rank).is_some()) {
+                        note(bucket);
+                    }
                     if *bounds {
                         values.push(bucket.and_then(|bucket| bucket.lower.or((bucket.upper > 0.0).then_some(0.0))));
                         values.push(bucket.map(|bucket| bucket.upper).filter(|upper| upper.is_finite()));
@@ -67,13 +82,14 @@ pub fn read(plan: &Plan, statistic: &Statistic, labels: &[String], group: Group,
             Statistic::ShareBelow(threshold) => {
                 let bucket = buckets
                     .iter()
-                    .find(|bucket| *threshold <= bucket.upper && (bucket.lower.is_some() || bucket.upper.is_finite()))
-                    .inspect(note);
+                    .find(|bucket| *threshold <= bucket.upper && (bucket.lower.is_some() || bucket.upper.is_finite()));
+                if let Some(bucket) = bucket {
+                    note(bucket);
+                }
                 values.push(bucket.map(|bucket| bucket.count_up_to(*threshold) / total));
             }
-            Statistic::Heatmap | Statistic::Mean => {
-                values.extend(buckets.iter().map(|bucket| Some(bucket.at_or_below - bucket.below)))
-            }
+            Statistic::Mean => return Err(Error::internal("a mean is not read from buckets")),
+            Statistic::Heatmap => values.extend(buckets.iter().map(|bucket| Some(bucket.at_or_below - bucket.below))),
         }
         for (line, value) in lines.iter_mut().zip(values.drain(..)) {
             line.points.extend(value.map(|value| (time, value)));
@@ -81,6 +97,7 @@ pub fn read(plan: &Plan, statistic: &Statistic, labels: &[String], group: Group,
     }
     answer.caveats.mixed_bounds |= shared.len() < bounds && lines.iter().any(|line| !line.points.is_empty());
     answer.lines.extend(lines);
+    Ok(())
 }
 
 impl Bucket {

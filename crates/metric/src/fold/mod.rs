@@ -1,211 +1,152 @@
-//! Computes a plan's answer straight from tracks, without a row for each sample.
+//! Computes a plan's answer straight from the samples, without making a row for each.
 //!
-//! Each producer is folded into steps on its own, on any core. The parts are then added up in a
-//! fixed order, so that rounding does not depend on timing. `translate/` is the specification.
+//! Each producer is folded into steps on its own, on any core. Their contributions are then added up in a fixed order,
+//! so that rounding does not depend on timing.
 
 mod alignment;
+mod contribution;
 mod ending;
 mod gauge;
+mod group;
 mod histogram;
+mod observation;
 mod sums;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use contribution::{Contribution, FoldedProducer, Unpacked};
+use ending::Successors;
+use finelog_model::budget::{Budget, Reservation};
+use finelog_model::error::Result;
+use finelog_series::{Producer, for_each_producer};
 use futures::TryStreamExt;
+use group::{Column, Group};
 
-use super::lines::{Line, Lines, Points};
-use super::metric::check_size;
-use super::plan::{Operation, Plan, Statistic};
-use super::survey::Tally;
-use crate::error::{Error, Result};
-use crate::limits::Limits;
-use crate::series::{Producer, Track, for_each_producer};
-use ending::{Ending, Successors};
+use crate::bare_lines::{BareLine, BareLines, POINT_BYTES, Points};
+use crate::plan::{Operation, Plan, Statistic};
+use crate::survey::Tally;
 
-/// What a track, or a producer's count and sum, adds to its group.
-enum Part {
-    Sums(Column, Sums),
-    /// A counter's last interval, and its delta per millisecond.
-    Ending(Ending, Option<f64>),
-    /// Gauges are combined moment by moment, so they stay whole.
-    Gauge(Track),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Column {
-    Total,
-    Count,
-    Bucket(f64),
-}
-
-#[derive(Debug, Default)]
-struct Sums {
-    steps: Points,
-    /// How many deltas went in.
-    deltas: usize,
-}
-
-#[derive(Default)]
-struct Group {
-    columns: Vec<(Column, Sums)>,
-    endings: Vec<(Ending, Option<f64>)>,
-    tracks: Vec<Track>,
-    /// Those of `tracks` that have a sample before the range's end, once all are in.
-    gauges: Vec<(Ending, Track)>,
-}
-
-#[derive(Default)]
+/// What all producers have contributed, by the values of the labels that the plan groups by.
 pub struct Folded {
     groups: BTreeMap<Vec<String>, Group>,
     successors: Successors,
-    points: usize,
+    /// Pays for the groups.
+    memory: Reservation,
+    /// Pays for the samples of gauges, which are read again when they are combined.
+    _samples: Option<Reservation>,
 }
 
-pub async fn fold(plan: &Plan, producers: Vec<Producer>, limits: &Limits) -> Result<(Folded, Vec<Tally>)> {
-    let shared = Arc::new(plan.clone());
-    let mut outcomes = for_each_producer(producers, move |tracks| fold_producer(&shared, tracks));
-    let (mut folded, mut tallies) = (Folded::default(), Vec::new());
-    while let Some((labels, parts, tallied)) = outcomes.try_next().await? {
-        tallies.extend(tallied);
-        folded.add(labels, parts);
-        check_size(folded.groups.len(), 0, limits)?;
-        // Buckets are many times the answer that they make, so they count against memory.
-        if folded.points.saturating_mul(size_of::<(i64, f64)>()) > limits.memory_bytes {
-            return Err(Error::out_of_memory(limits.memory_bytes));
+/// `samples` pays for the producers' samples.
+pub async fn fold(
+    plan: &Plan,
+    producers: Vec<Producer>,
+    samples: Reservation,
+    budget: &Budget,
+) -> Result<(Folded, Vec<Tally>)> {
+    let (shared_plan, shared_budget) = (plan.clone(), budget.clone());
+    let mut outcomes = for_each_producer(producers, move |producer| {
+        Unpacked::new(producer, &shared_plan, &shared_budget)?.fold(&shared_plan, &shared_budget)
+    });
+    let mut folded = Folded {
+        groups: BTreeMap::new(),
+        successors: Successors::default(),
+        memory: budget.reservation(),
+        _samples: None,
+    };
+    let mut tallies = Vec::new();
+    while let Some(mut producer) = outcomes.try_next().await? {
+        tallies.append(&mut producer.tallies);
+        folded.add(producer)?;
+        budget.limits().check_answer(folded.groups.len(), 0)?;
+    }
+    if matches!(plan.operation, Operation::Gauge(..)) {
+        folded._samples = Some(samples);
+        for group in folded.groups.values_mut() {
+            group.gauges =
+                gauge::prepare(plan, std::mem::take(&mut group.stored_gauges), &mut folded.memory, budget).await?;
+            for gauge in &group.gauges {
+                folded.successors.note(&gauge.ending);
+            }
         }
     }
-    folded.end_gauges(plan);
     Ok((folded, tallies))
 }
 
-fn fold_producer(plan: &Plan, mut tracks: Vec<Track>) -> (Vec<String>, Vec<Part>, Vec<Tally>) {
-    tracks.retain(|track| track.series.matches(&plan.filters));
-    // A bucket whose scrapes are the count's has nothing of its own to tell.
-    let speaks = |track: &&Track| {
-        track.series.le.is_none_or(f64::is_infinite)
-            || tracks.last().is_none_or(|last| !Arc::ptr_eq(&track.states, &last.states) || last.series.le.is_some())
-    };
-    let tallies = tracks.iter().filter(speaks).map(|track| Tally::of(track, plan)).collect();
-
-    let (names, types) = plan.rows();
-    tracks.retain(|track| names.contains(&track.series.name) && types.contains(&track.series.sample_type));
-    let Some(first) = tracks.first() else { return (Vec::new(), Vec::new(), tallies) };
-    let labels = plan.group_by.iter().map(|key| first.series.label(key).to_owned()).collect();
-    let parts = match (&plan.operation, tracks.as_slice()) {
-        (Operation::Increase, [track]) => vec![Part::Sums(Column::Total, sums::deltas(plan, track))],
-        (Operation::Lifetime, [track]) => vec![Part::Sums(Column::Total, sums::increments(plan, track))],
-        (Operation::Rate, [track]) => {
-            let ending = Ending::of(track, plan.range).map(|(ending, last)| {
-                Part::Ending(
-                    ending,
-                    last.delta.zip(last.previous_time).map(|(delta, start)| delta / (last.time - start) as f64),
-                )
-            });
-            ending.into_iter().chain([Part::Sums(Column::Total, sums::spread_deltas(plan, track))]).collect()
-        }
-        (Operation::Snapshots(Statistic::Mean), [count, sum]) => {
-            let (counts, totals) = sums::paired_deltas(plan, count, sum);
-            vec![Part::Sums(Column::Count, counts), Part::Sums(Column::Total, totals)]
-        }
-        (Operation::Snapshots(_), buckets) => {
-            let shared = sums::Stretches::of(plan, first);
-            let deltas = |track| if shared.fits(track) { shared.deltas(track) } else { sums::deltas(plan, track) };
-            buckets
-                .iter()
-                .filter_map(|track| Some(Part::Sums(Column::Bucket(track.series.le?), deltas(track))))
-                .collect()
-        }
-        (Operation::Gauge(..), _) => tracks.into_iter().map(Part::Gauge).collect(),
-        _ => Vec::new(),
-    };
-    (labels, parts, tallies)
-}
-
-impl Group {
-    fn column(&mut self, column: Column) -> &mut Sums {
-        let position = self.columns.iter().position(|(known, _)| *known == column).unwrap_or_else(|| {
-            self.columns.push((column, Sums::default()));
-            self.columns.len() - 1
-        });
-        &mut self.columns[position].1
-    }
-
-    /// The column's sums in the plan's final steps.
-    fn take(&mut self, column: Column, plan: &Plan) -> Points {
-        sums::finish(plan, std::mem::take(&mut self.column(column).steps))
-    }
+/// The tallies that [`fold`] gives, without the fold.
+pub async fn tally(plan: &Plan, producers: Vec<Producer>, budget: &Budget) -> Result<Vec<Tally>> {
+    let (plan, budget) = (plan.clone(), budget.clone());
+    for_each_producer(producers, move |producer| Ok(Unpacked::new(producer, &plan, &budget)?.tallies(&plan)))
+        .try_concat()
+        .await
 }
 
 impl Folded {
-    fn add(&mut self, labels: Vec<String>, mut parts: Vec<Part>) {
-        parts.retain(|part| !matches!(part, Part::Sums(_, sums) if sums.steps.is_empty()));
-        if parts.is_empty() {
-            return;
+    fn add(&mut self, producer: FoldedProducer) -> Result<()> {
+        if producer.contributions.is_empty() {
+            return Ok(());
         }
-        let group = self.groups.entry(labels).or_default();
-        for part in parts {
-            match part {
-                Part::Sums(column, more) => {
-                    let sums = group.column(column);
-                    self.points -= sums.steps.len();
-                    sums.deltas += more.deltas;
-                    sums::add(&mut sums.steps, more.steps);
-                    self.points += sums.steps.len();
-                }
-                Part::Ending(ending, per_ms) => {
+        let group = self.groups.entry(producer.labels).or_default();
+        let before = group.points();
+        for contribution in producer.contributions {
+            match contribution {
+                Contribution::Sums(column, more) => group.column(column).add(more),
+                Contribution::LastRate(ending, per_ms) => {
                     self.successors.note(&ending);
-                    group.endings.push((ending, per_ms));
+                    group.last_rates.push((ending, per_ms));
                 }
-                Part::Gauge(track) => group.tracks.push(track),
+                Contribution::Gauge(stored) => group.stored_gauges.push(stored),
+                Contribution::Observations(mut more) => group.observations.append(&mut more),
             }
         }
-    }
-
-    fn end_gauges(&mut self, plan: &Plan) {
-        for group in self.groups.values_mut() {
-            if plan.aligns_scrapes() {
-                alignment::align(&mut group.tracks);
-            }
-            let with_ending = |track| Some((Ending::of(&track, plan.range)?.0, track));
-            group.gauges = group.tracks.drain(..).filter_map(with_ending).collect();
-            group.gauges.iter().for_each(|(ending, _)| self.successors.note(ending));
-        }
+        drop(producer.memory);
+        self.memory.grow((group.points() - before) * POINT_BYTES)
     }
 
     /// The plan's step may have been widened since the fold, to a multiple of itself.
-    pub fn finish(self, plan: &Plan, limits: &Limits) -> Result<Lines> {
-        let (mut answer, mut size) = (Lines::default(), 0);
+    pub async fn finish(self, plan: &Plan, budget: &Budget) -> Result<BareLines> {
+        let (mut answer, mut points, mut memory) = (BareLines::default(), 0, budget.reservation());
         for (labels, mut group) in self.groups {
+            budget.checkpoint().await?;
+            // A running total has a point in every later step.
+            let _totals =
+                budget.reserve(usize::from(plan.cumulative) * group.columns.len() * plan.steps() * POINT_BYTES)?;
             let earlier = answer.lines.len();
-            let mut only = |points| answer.lines.push(Line { labels: labels.clone(), points });
+            let mut only = |points| answer.lines.push(BareLine { labels: labels.clone(), points });
             match &plan.operation {
+                Operation::Increase | Operation::Lifetime => only(group.take(Column::Total, plan)),
                 Operation::Rate => only(rate(plan, group, &self.successors)),
                 Operation::Gauge(over, across) => {
-                    only(gauge::combine(plan, *over, *across, &group.gauges, &self.successors))
+                    only(gauge::combine(plan, *over, *across, &group.gauges, &self.successors, budget).await?)
                 }
-                Operation::Snapshots(Statistic::Mean) => {
-                    let pairs = group.take(Column::Total, plan).into_iter().zip(group.take(Column::Count, plan));
-                    only(
-                        pairs
-                            .filter(|(_, (_, count))| *count > 0.0)
-                            .map(|((time, total), (_, count))| (time, total / count))
-                            .collect(),
-                    );
+                Operation::Snapshots(Statistic::Mean)
+                | Operation::Observations(Statistic::Mean | Statistic::ShareBelow(_)) => only(mean(plan, group)),
+                Operation::Snapshots(statistic) => {
+                    histogram::read(plan, statistic, &labels, group, &mut answer, budget).await?
                 }
-                Operation::Snapshots(statistic) => histogram::read(plan, statistic, &labels, group, &mut answer),
-                _ => only(group.take(Column::Total, plan)),
+                Operation::Observations(Statistic::Heatmap) => {
+                    answer.lines.extend(observation::heatmap(plan, &labels, group))
+                }
+                Operation::Observations(Statistic::Quantiles { quantiles, bounds }) => {
+                    let values = observation::quantiles(plan, quantiles, group.observations, budget).await?;
+                    answer.lines.extend(observation::quantile_lines(&labels, quantiles, *bounds, values));
+                }
             }
-            size += answer.lines.iter().skip(earlier).map(|line| line.points.len()).sum::<usize>();
-            check_size(0, size, limits)?;
+            points += answer.lines.iter().skip(earlier).map(|line| line.points.len()).sum::<usize>();
+            budget.limits().check_answer(0, points)?;
+            memory.resize(points * POINT_BYTES)?;
         }
         Ok(answer)
     }
 }
 
+fn mean(plan: &Plan, mut group: Group) -> Points {
+    let pairs = group.take(Column::Total, plan).into_iter().zip(group.take(Column::Count, plan));
+    pairs.filter(|(_, (_, count))| *count > 0.0).map(|((time, total), (_, count))| (time, total / count)).collect()
+}
+
 fn rate(plan: &Plan, mut group: Group, successors: &Successors) -> Points {
     let mut totals = group.take(Column::Total, plan);
-    for (ending, per_ms) in &group.endings {
+    for (ending, per_ms) in &group.last_rates {
         if let Some(per_ms) = per_ms.filter(|_| ending.lasts_until(plan.range.to(), successors)) {
             sums::add(&mut totals, sums::spread_level(plan, ending.last, plan.range.to(), per_ms));
         }

@@ -2,28 +2,43 @@
 
 use std::sync::Arc;
 
+use finelog_model::series::SampleType;
+use finelog_series::{State, Track};
 use itertools::{EitherOrBoth, Itertools};
 
-use super::Sums;
-use crate::query::lines::Points;
-use crate::query::plan::Plan;
-use crate::series::{SampleType, State, Track};
+use crate::bare_lines::Points;
+use crate::plan::Plan;
 
-/// Takes amounts in time order. Most fall in the step of the one before, which saves a division.
-struct Stepper<'a> {
+#[derive(Debug, Default)]
+pub struct Sums {
+    /// The start of each step that has a delta, and the sum of its deltas.
+    pub steps: Points,
+    /// How many deltas went in.
+    pub deltas: usize,
+}
+
+impl Sums {
+    pub fn add(&mut self, more: Self) {
+        self.deltas += more.deltas;
+        add(&mut self.steps, more.steps);
+    }
+}
+
+/// Adds up amounts that come in time order. Most fall in the step of the one before, which saves a division.
+pub struct Stepper<'a> {
     plan: &'a Plan,
-    sums: Sums,
+    pub sums: Sums,
     /// The end of the last step in `sums`.
     end: i64,
 }
 
 impl<'a> Stepper<'a> {
-    fn new(plan: &'a Plan) -> Self {
+    pub fn new(plan: &'a Plan) -> Self {
         Self { plan, sums: Sums::default(), end: i64::MIN }
     }
 
     #[inline]
-    fn add(&mut self, time: i64, amount: f64) {
+    pub fn add(&mut self, time: i64, amount: f64) {
         self.sums.deltas += 1;
         match self.sums.steps.last_mut() {
             Some((_, sum)) if time < self.end => *sum += amount,
@@ -58,30 +73,30 @@ pub fn deltas(plan: &Plan, track: &Track) -> Sums {
     stepper.sums
 }
 
-/// The runs of snapshots that have no reset or step edge between them.
+/// A track in *stretches*: consecutive snapshots that have no reset or step edge between them.
 ///
-/// A run's deltas add up to its last value less the value before its first. A histogram's components
+/// A stretch's deltas add up to its last value less the value before its first. A histogram's components
 /// usually share their times and states, so one pass over those serves them all.
 pub struct Stretches {
     times: Arc<Vec<i64>>,
     states: Arc<Vec<State>>,
-    /// Each run's step, and the positions of the sample before it and of its last.
-    runs: Vec<(i64, usize, usize)>,
+    /// Each stretch's step, and the positions of the sample before it and of its last.
+    stretches: Vec<(i64, usize, usize)>,
     deltas: usize,
 }
 
 impl Stretches {
     pub fn of(plan: &Plan, track: &Track) -> Self {
-        let (mut runs, mut deltas): (Vec<(i64, usize, usize)>, usize) = (Vec::new(), 0);
+        let (mut stretches, mut deltas): (Vec<(i64, usize, usize)>, usize) = (Vec::new(), 0);
         let (mut before, mut end) = (0, i64::MIN);
         for (position, (&time, &state)) in track.times.iter().zip(track.states.iter()).enumerate() {
             if state == State::Counted && plan.range.contains(time) {
                 deltas += 1;
-                match runs.last_mut() {
+                match stretches.last_mut() {
                     Some((_, _, last)) if time < end && *last == before => *last = position,
                     _ => {
                         let step = plan.step_of(time);
-                        runs.push((step.0, before, position));
+                        stretches.push((step.0, before, position));
                         end = step.1;
                     }
                 }
@@ -90,17 +105,17 @@ impl Stretches {
                 before = position;
             }
         }
-        Self { times: Arc::clone(&track.times), states: Arc::clone(&track.states), runs, deltas }
+        Self { times: Arc::clone(&track.times), states: Arc::clone(&track.states), stretches, deltas }
     }
 
     pub fn fits(&self, track: &Track) -> bool {
         Arc::ptr_eq(&self.times, &track.times) && Arc::ptr_eq(&self.states, &track.states)
     }
 
-    /// For the track that these were made of, or one that they fit.
+    /// The deltas of the track that these stretches were found in, or of another that they fit.
     pub fn deltas(&self, track: &Track) -> Sums {
         let delta = |&(step, before, last): &(i64, usize, usize)| (step, track.values[last] - track.values[before]);
-        let mut steps = self.runs.iter().map(delta).collect();
+        let mut steps = self.stretches.iter().map(delta).collect();
         join_equal_steps(&mut steps);
         Sums { steps, deltas: self.deltas }
     }
@@ -118,7 +133,9 @@ fn join_equal_steps(sums: &mut Points) {
 pub fn increments(plan: &Plan, track: &Track) -> Sums {
     let mut stepper = Stepper::new(plan);
     for sample in track.samples().take_while(|sample| sample.time < plan.range.to()) {
-        sample.increment.into_iter().for_each(|increment| stepper.add(sample.time.max(plan.range.from()), increment));
+        if let Some(increment) = sample.increment {
+            stepper.add(sample.time.max(plan.range.from()), increment);
+        }
     }
     stepper.sums
 }
@@ -129,7 +146,9 @@ pub fn spread_deltas(plan: &Plan, track: &Track) -> Sums {
     for sample in track.samples().take_while(|sample| sample.time < plan.range.to()) {
         let start = sample.previous_time.unwrap_or(sample.time);
         let end = sample.time.max(start + 1);
-        sample.delta.into_iter().for_each(|delta| stepper.spread(start, end, delta / (end - start) as f64));
+        if let Some(delta) = sample.delta {
+            stepper.spread(start, end, delta / (end - start) as f64);
+        }
     }
     stepper.sums
 }

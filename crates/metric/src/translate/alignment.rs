@@ -1,8 +1,9 @@
 //! Gives the gauges of one scrape the same time, in SQL. `fold/alignment.rs` gives the reasons.
 
-use super::{SERIES, Writer};
-use crate::sql::begins_burst;
-use crate::time::SCRAPE_SPREAD_MS;
+use finelog_model::time::SCRAPE_SPREAD_MS;
+use finelog_series::begins_burst_sql;
+
+use super::writer::{SERIES, Writer};
 
 /// Replaces the samples' times, and leaves out the scrapes that begin after the range.
 pub fn write(sql: &mut Writer<'_>) {
@@ -18,7 +19,7 @@ pub fn write(sql: &mut Writer<'_>) {
       OR {} THEN timestamp_ms END)
     {} AS began_ms
   FROM {}",
-        begins_burst("previous_timestamp_ms"),
+        begins_burst_sql("previous_timestamp_ms"),
         sql.over(false, &process, "timestamp_ms"),
         sql.last
     );

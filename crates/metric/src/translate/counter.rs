@@ -1,6 +1,7 @@
 //! `increase`, `lifetime` and `rate` as SQL.
 
-use super::Writer;
+use super::endings;
+use super::writer::Writer;
 
 pub fn increase(sql: &mut Writer<'_>) {
     sql.samples(&sql.in_range(), &[&sql.step_of("timestamp_ms"), "delta"], Some("delta IS NOT NULL"));
@@ -22,7 +23,7 @@ fn total(sql: &mut Writer<'_>, column: &str) {
 }
 
 pub fn rate(sql: &mut Writer<'_>) {
-    sql.samples_with_endings("delta", Some("increment IS NOT NULL"));
+    endings::samples(sql, "delta", Some("increment IS NOT NULL"));
     let select = format!(
         "SELECT {}delta / GREATEST(timestamp_ms - COALESCE(previous_timestamp_ms, timestamp_ms), 1) AS per_ms,
     COALESCE(previous_timestamp_ms, timestamp_ms) AS start_ms,
@@ -32,7 +33,7 @@ pub fn rate(sql: &mut Writer<'_>) {
   FROM {}
   WHERE delta IS NOT NULL",
         sql.by(),
-        Writer::lasts_until(&sql.to),
+        endings::lasts_until(&sql.to),
         sql.to,
         sql.last
     );

@@ -1,8 +1,9 @@
 //! The gauge functions as SQL: series are combined at each moment, and the moments over each step.
 
-use super::Writer;
+use super::endings;
+use super::writer::Writer;
+use crate::plan::OverTime;
 use crate::query::Aggregation;
-use crate::query::plan::OverTime;
 
 /// Moments meet the spans around them through a hash join on slices of this width.
 const SLICE_MS: i64 = 60_000;
@@ -47,7 +48,7 @@ pub fn write(sql: &mut Writer<'_>, over: OverTime, across: Aggregation) {
 
 /// The time that each sample stands for. `fold/gauge.rs` gives the reasons.
 fn spans(sql: &mut Writer<'_>, over: OverTime) {
-    sql.samples_with_endings("value", None);
+    endings::samples(sql, "value", None);
     let (by, second) = (sql.by(), "timestamp_ms - timestamp_ms % 1000");
     let (shift, keeps_first) = if over == OverTime::Avg { ("", "is_last AND ") } else { (" + 1", "") };
     let select = format!(
@@ -65,12 +66,12 @@ fn spans(sql: &mut Writer<'_>, over: OverTime) {
         "A sample stands for the time since its predecessor, and a lone one for its second.",
         select,
     );
-    let mut ending = format!("WHEN {} THEN {}", Writer::lasts_until(&sql.to), sql.to);
+    let mut ending = format!("WHEN {} THEN {}", endings::lasts_until(&sql.to), sql.to);
     if over == OverTime::Last {
         let select =
             format!("SELECT *, MAX(own_end_ms) {} AS group_end_ms\n  FROM {}", sql.over(false, &[], ""), sql.last);
         sql.stage("horizons", "", select);
-        ending += &format!("\n      WHEN {} THEN group_end_ms", Writer::lasts_until("group_end_ms"));
+        ending += &format!("\n      WHEN {} THEN group_end_ms", endings::lasts_until("group_end_ms"));
     }
     let select = format!(
         "SELECT {by}value AS level, start_ms,\n    CASE {ending}\n      ELSE own_end_ms END AS end_ms\n  FROM {}",

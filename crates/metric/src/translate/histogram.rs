@@ -1,10 +1,10 @@
 //! The statistics of a histogram's snapshots as SQL.
 
+use finelog_model::quote::{INFINITY, double, literal};
 use itertools::Itertools;
 
-use super::{SERIES, Writer};
-use crate::query::plan::Statistic;
-use crate::sql::quote::{INFINITY, double, literal};
+use super::writer::{SERIES, Writer};
+use crate::plan::Statistic;
 
 pub fn write(sql: &mut Writer<'_>, statistic: &Statistic) {
     match statistic {

@@ -1,9 +1,10 @@
 //! The exact statistics of single observations as SQL.
 
-use super::Writer;
+use finelog_model::quote::double;
+
 use super::histogram::{BOUNDS, le_label, wanted};
-use crate::query::plan::Statistic;
-use crate::sql::quote::double;
+use super::writer::Writer;
+use crate::plan::Statistic;
 
 pub fn write(sql: &mut Writer<'_>, statistic: &Statistic) {
     sql.samples(&sql.in_range(), &[&sql.step_of("timestamp_ms"), "value AS observed"], None);

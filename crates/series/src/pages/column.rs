@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::StringArray;
 use bytes::Bytes;
+use finelog_store::Footer;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -15,7 +16,6 @@ use parquet::schema::types::ColumnDescPtr;
 use zstd::zstd_safe::{DCtx, ResetDirective, get_frame_content_size};
 
 use super::hybrid;
-use crate::store::Footer;
 
 /// Finelog's pages hold a megabyte at most.
 const MAX_PAGE_BYTES: usize = 16 << 20;
@@ -24,14 +24,14 @@ const MAX_PAGE_BYTES: usize = 16 << 20;
 const NULL: u32 = u32::MAX;
 
 /// Where a column's dictionary is, and the pages that overlap some rows.
-pub struct Layout {
+pub struct PageLocations {
     column: ColumnDescPtr,
     dictionary: Range<u64>,
     /// Each page's rows, and its bytes in the file.
     pages: Vec<(Range<usize>, Range<u64>)>,
 }
 
-impl Layout {
+impl PageLocations {
     pub fn new(footer: &Footer, group: usize, column: usize, rows: &Range<usize>) -> Option<Self> {
         let row_group = footer.metadata.row_groups().get(group)?;
         let chunk = row_group.columns().get(column)?;
@@ -64,20 +64,20 @@ impl Layout {
     }
 }
 
-pub struct Chunk {
-    pub layout: Layout,
+pub struct ColumnPages {
+    pub locations: PageLocations,
     pub dictionary: Bytes,
     pub pages: Bytes,
 }
 
-/// The wanted rows of a chunk. A dictionary that grows too large gives way to plain pages.
+/// The wanted rows of a column. A dictionary that grows too large gives way to plain pages.
 #[derive(Default)]
 struct Cells {
     keys: Vec<u32>,
     plain: Vec<Option<[u8; 8]>>,
 }
 
-impl Chunk {
+impl ColumnPages {
     pub fn texts(&self, wanted: &[Range<usize>]) -> Option<(StringArray, Vec<u32>)> {
         let (keys, dictionary) = (self.cells(wanted, false)?.keys, self.dictionary(MAX_PAGE_BYTES)?);
         let (mut entries, mut rest) = (Vec::new(), dictionary.as_slice());
@@ -122,7 +122,7 @@ impl Chunk {
 
     /// Has the library parse a page's header, and leave its body compressed.
     fn open(&self, page: Bytes) -> Option<Page> {
-        let described = ColumnChunkMetaData::builder(Arc::clone(&self.layout.column))
+        let described = ColumnChunkMetaData::builder(Arc::clone(&self.locations.column))
             .set_compression(Compression::UNCOMPRESSED)
             .set_total_compressed_size(i64::try_from(page.len()).ok()?);
         SerializedPageReader::new(Arc::new(page), &described.build().ok()?, 0, None).ok()?.get_next_page().ok()?
@@ -133,8 +133,8 @@ impl Chunk {
         let count = wanted.iter().map(Range::len).sum();
         let mut cells = Cells { keys: Vec::with_capacity(count), plain: Vec::new() };
         let (mut body, mut marks, mut keys) = (Vec::new(), Vec::new(), Vec::new());
-        let base = self.layout.pages.first()?.1.start;
-        for (rows, bytes) in &self.layout.pages {
+        let base = self.locations.pages.first()?.1.start;
+        for (rows, bytes) in &self.locations.pages {
             wanted = &wanted[wanted.partition_point(|range| range.end <= rows.start)..];
             if wanted.first().is_none_or(|range| range.start >= rows.end) {
                 continue;
@@ -155,7 +155,7 @@ impl Chunk {
             // Rows after the last wanted one are left packed.
             let needed = in_page.clone().last()?.end;
             let (mut data, mut present) = (body.as_slice(), needed);
-            if self.layout.column.max_def_level() > 0 {
+            if self.locations.column.max_def_level() > 0 {
                 let (length, rest) = data.split_first_chunk().filter(|_| def_level_encoding == Encoding::RLE)?;
                 let (levels, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
                 hybrid::decode(levels, 1, needed, &mut marks)?;

@@ -5,22 +5,22 @@
 //! into it, which is most of the cost of a first load. Anything else, damage included, gives `None`,
 //! and Arrow's reader then reads the group or explains why it cannot.
 
-mod chunk;
+mod column;
 mod hybrid;
 
 use std::ops::Range;
 
 use arrow::array::StringArray;
 use arrow::datatypes::{DataType, Schema};
+use column::{ColumnPages, PageLocations};
+use finelog_store::{FileReader, Footer};
 use itertools::Itertools;
-use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 
-use super::Selection;
 use super::batch::{Batch, Constants, IDENTITY, SAMPLE, Text, varying};
-use crate::store::{FileReader, Footer};
-use chunk::{Chunk, Layout};
+use crate::prune::Candidates;
+use crate::scope::Scope;
 
 /// A row group is one batch here, and Finelog's have 131,072 rows.
 const MAX_ROWS: i64 = 1 << 18;
@@ -37,9 +37,9 @@ pub fn suits(schema: &Schema) -> bool {
 pub async fn read<'a>(
     mut reader: FileReader,
     footer: &Footer,
-    (group, candidates): &(usize, RowSelection),
+    Candidates { group, rows: candidates }: &Candidates,
     constants: Constants<'a>,
-    selection: &Selection,
+    scope: &Scope,
 ) -> Result<Option<Batch<'a>>, ParquetError> {
     let mut start = 0;
     let candidates = candidates.iter().filter_map(|selector| {
@@ -47,46 +47,46 @@ pub async fn read<'a>(
         (!selector.skip).then_some(start - selector.row_count..start)
     });
     let candidates = candidates.collect_vec();
-    let Some(layouts) = layouts(footer, *group, &candidates, constants) else { return Ok(None) };
-    let bytes = reader.get_byte_ranges(layouts.iter().flat_map(Layout::byte_ranges).collect()).await?;
-    let chunks = layouts.into_iter().zip(bytes.into_iter().tuples());
+    let Some(locations) = locate(footer, *group, &candidates, constants) else { return Ok(None) };
+    let bytes = reader.get_byte_ranges(locations.iter().flat_map(PageLocations::byte_ranges).collect()).await?;
+    let columns = locations.into_iter().zip(bytes.into_iter().tuples());
     Ok(decode(
-        chunks.map(|(layout, (dictionary, pages))| Chunk { layout, dictionary, pages }),
+        columns.map(|(location, (dictionary, pages))| ColumnPages { locations: location, dictionary, pages }),
         candidates,
         constants,
-        selection,
+        scope,
     ))
 }
 
-/// For the identity columns that vary, and then for the time and the value.
-fn layouts(
+/// Finds the pages of the identity columns that vary, and then those of the time and the value.
+fn locate(
     footer: &Footer,
     group: usize,
     candidates: &[Range<usize>],
     constants: Constants<'_>,
-) -> Option<Vec<Layout>> {
+) -> Option<Vec<PageLocations>> {
     footer.metadata.row_groups().get(group).filter(|group| group.num_rows() <= MAX_ROWS)?;
     let rows = candidates.first()?.start..candidates.last()?.end;
     let names = varying(constants).map(|(_, name)| name).chain(SAMPLE);
-    names.map(|name| Layout::new(footer, group, footer.column(name)?, &rows)).collect()
+    names.map(|name| PageLocations::new(footer, group, footer.column(name)?, &rows)).collect()
 }
 
 fn decode<'a>(
-    mut chunks: impl Iterator<Item = Chunk>,
+    mut columns: impl Iterator<Item = ColumnPages>,
     mut rows: Vec<Range<usize>>,
     constants: Constants<'a>,
-    selection: &Selection,
+    scope: &Scope,
 ) -> Option<Batch<'a>> {
     let mut identity = constants.map(|constant| Text::Constant(constant.unwrap_or("")));
     for (place, name) in varying(constants) {
-        let (entries, mut keys) = chunks.next()?.texts(&rows)?;
+        let (entries, mut keys) = columns.next()?.texts(&rows)?;
         if name == "name" {
-            (rows, keys) = with_selected_names(&rows, &entries, &keys, selection);
+            (rows, keys) = with_selected_names(&rows, &entries, &keys, scope);
         }
         identity[place] = Text::Keyed { entries, keys };
     }
-    let times = chunks.next()?.numbers(&rows, i64::from_le_bytes, None)?;
-    let values = chunks.next()?.numbers(&rows, f64::from_le_bytes, Some(f64::NAN))?;
+    let times = columns.next()?.numbers(&rows, i64::from_le_bytes, None)?;
+    let values = columns.next()?.numbers(&rows, f64::from_le_bytes, Some(f64::NAN))?;
     Some(Batch { identity, times, values, deliveries: Vec::new() })
 }
 
@@ -95,14 +95,14 @@ fn with_selected_names(
     rows: &[Range<usize>],
     names: &StringArray,
     mut keys: &[u32],
-    selection: &Selection,
+    scope: &Scope,
 ) -> (Vec<Range<usize>>, Vec<u32>) {
-    let wanted = names.iter().map(|name| selection.wants_stored_name(name.unwrap_or(""))).collect_vec();
+    let wanted = names.iter().map(|name| scope.wants_stored_name(name.unwrap_or(""))).collect_vec();
     let (mut kept_rows, mut kept_keys): (Vec<Range<usize>>, _) = (Vec::new(), Vec::with_capacity(keys.len()));
     for range in rows {
         let (mut row, (own, later)) = (range.start, keys.split_at(range.len()));
         for same in own.chunk_by(|a, b| a == b) {
-            if wanted.get(same[0] as usize).copied().unwrap_or_else(|| selection.wants_stored_name("")) {
+            if wanted.get(same[0] as usize).copied().unwrap_or_else(|| scope.wants_stored_name("")) {
                 match kept_rows.last_mut() {
                     Some(last) if last.end == row => last.end += same.len(),
                     _ => kept_rows.push(row..row + same.len()),

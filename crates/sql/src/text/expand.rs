@@ -1,24 +1,25 @@
 //! Replaces the names of views, and `telemetry_v1`, with what they stand for in one query.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::label::{self, Columns};
-use super::plain::PlainDeltas;
-use super::quote::{identifier, integer};
+use finelog_model::error::{Error, Result};
+use finelog_model::label_sql::{self, Columns, DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::labels::Filter;
+use finelog_model::quote::{identifier, integer};
+use finelog_model::time::{MAX_TIME_MS, TimeRange};
+use finelog_store::schema::TELEMETRY_TABLE;
+
 use super::statement::{Reference, Statement};
-use super::text::splice;
-use super::{DELTAS_VIEW, STEPS_VIEW, steps};
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::store::schema::TELEMETRY_TABLE;
-use crate::time::{MAX_TIME_MS, TimeRange};
+use super::tokens::splice;
+use crate::views::deltas_sql::PlainDeltas;
+use crate::views::steps_sql;
 
 /// How the views are to be computed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Views {
-    /// By `series/`, in this process.
+    /// Natively, from the series that this process reads and caches.
     Native,
-    /// By their definitions, which any Finelog server can run.
+    /// By their definitions in plain SQL, which a Finelog server and workers can run.
     Plain,
 }
 
@@ -26,9 +27,11 @@ pub struct Expansion<'a> {
     pub views: Views,
     /// What `telemetry_v1` stands for.
     pub table: &'a str,
+    /// The telemetry tables that the statement reads under their own names.
+    pub telemetry_tables: &'a BTreeSet<String>,
     pub range: TimeRange,
     pub lookback_ms: i64,
-    /// They restrict every read of telemetry.
+    /// These restrict every read of a view or a telemetry table.
     pub filters: &'a [Filter],
     /// Queries, already expanded, to put in place of their names.
     pub subqueries: &'a BTreeMap<String, String>,
@@ -52,7 +55,7 @@ impl Expansion<'_> {
         if let Some(subquery) = self.subqueries.get(name) {
             return Ok(Some(format!("(\n{subquery}\n)")));
         }
-        let restricted = |relation: String, columns| match label::conditions(self.filters, columns).as_slice() {
+        let restricted = |relation: String, columns| match label_sql::conditions(self.filters, columns).as_slice() {
             [] => relation,
             // DataFusion 53.1 takes `job_id = 'a'` for a constant, and then fails to plan a window over job_id.
             conditions if self.views == Views::Plain && columns == Columns::View => {
@@ -85,13 +88,11 @@ impl Expansion<'_> {
                         let view = format!("{STEPS_VIEW}({}, {})", integer(range.from()), integer(range.to()));
                         restricted(view, Columns::View)
                     }
-                    Views::Plain => format!("(\n{}\n)", steps::sql(self.table, range, &scan_filters())),
+                    Views::Plain => format!("(\n{}\n)", steps_sql::sql(self.table, range, &scan_filters())),
                 }
             }
             TELEMETRY_TABLE => restricted(identifier(self.table), Columns::Stored),
-            _ if name == self.table || name.starts_with(TELEMETRY_TABLE) => {
-                restricted(identifier(name), Columns::Stored)
-            }
+            _ if self.telemetry_tables.contains(name) => restricted(identifier(name), Columns::Stored),
             _ if name.contains('.') => identifier(name),
             _ => return Ok(None),
         }))

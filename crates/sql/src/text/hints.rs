@@ -6,10 +6,10 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Select, TableFactor, UnaryOperator, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
+use finelog_model::labels::Filter;
+use finelog_model::time::{now_ms, parse_time};
 
-use super::statement::normalized;
-use crate::labels::Filter;
-use crate::time::{now_ms, parse_time};
+use super::tokens::normalized;
 
 /// Every row that passes the WHERE meets these. The WHERE itself stays in place.
 #[derive(Debug, Default)]
@@ -19,7 +19,7 @@ pub struct Hints {
 }
 
 impl Hints {
-    /// For a select from one table under its own column names, with the location of the table's name.
+    /// The hints of a select from one table under its own column names, and the location of that table's name.
     pub fn of(select: &Select) -> Option<(Location, Self)> {
         let [from] = select.from.as_slice() else { return None };
         let TableFactor::Table { name, alias, .. } = &from.relation else { return None };

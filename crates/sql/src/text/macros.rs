@@ -1,15 +1,15 @@
 //! Grafana-style macros. They expand here, because alert rules never pass through the browser.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use finelog_model::error::{Error, Result};
+use finelog_model::label_sql::{self, Columns};
+use finelog_model::labels::{ALL_VALUES, Filter};
+use finelog_model::quote::integer;
+use finelog_model::time::{Step, TimeRange, parse_duration};
 use serde::Serialize;
 
-use super::label::{self, Columns};
-use super::quote::integer;
-use super::text::{Lexeme, lex, parenthesized, splice};
-use crate::error::{Error, Result};
-use crate::labels::{ALL_VALUES, Filter};
-use crate::limits::{MAX_SQL_BYTES, MAX_SQL_NESTING};
-use crate::time::{Step, TimeRange, parse_duration};
+use super::size_limits::{MAX_SQL_NESTING, check_length};
+use super::tokens::{Lexeme, lex, parenthesized, splice};
 
 #[derive(Debug, Serialize)]
 pub struct Macro {
@@ -27,7 +27,7 @@ pub const MACROS: [Macro; 8] = [
     Macro { name: "$__interval", usage: "$__interval", description: "The step, as an INTERVAL." },
     Macro { name: "$__interval_ms", usage: "$__interval_ms", description: "The step, in milliseconds." },
     Macro { name: "$__conditionalAll", usage: "$__conditionalAll(condition, $variable)", description: "The condition, or TRUE when the variable is set to All." },
-    Macro { name: "$__adHocFilters", usage: "$__adHocFilters", description: "The ad hoc filters as a condition. Without it they apply to every table." },
+    Macro { name: "$__adHocFilters", usage: "$__adHocFilters", description: "The ad hoc filters as a condition. Without it they apply to the views and to every telemetry table." },
 ];
 
 pub struct Macros<'a> {
@@ -38,7 +38,10 @@ pub struct Macros<'a> {
 
 pub struct Expanded {
     pub sql: String,
+    /// Whether the SQL places the ad hoc filters itself.
     pub placed_ad_hoc_filters: bool,
+    /// Whether any macro gave an end of the time range.
+    pub uses_range: bool,
 }
 
 impl Macros<'_> {
@@ -46,22 +49,14 @@ impl Macros<'_> {
         let sql = sql.strip_prefix('\u{feff}').unwrap_or(sql);
         check_length(sql)?;
         let lexemes = lex(sql)?;
-        let placed_ad_hoc_filters = lexemes.iter().any(|lexeme| macro_name(lexeme) == Some("$__adHocFilters"));
+        let uses = |names: &[&str]| lexemes.iter().filter_map(macro_name).any(|name| names.contains(&name));
+        let (placed_ad_hoc_filters, uses_range) =
+            (uses(&["$__adHocFilters"]), uses(&["$__timeFilter", "$__timeFrom", "$__timeTo"]));
         let replacements = Expander { macros: self, sql }.replacements(&lexemes, 0)?;
         let sql = splice(sql, 0..sql.len(), replacements);
         check_length(&sql)?;
-        Ok(Expanded { sql, placed_ad_hoc_filters })
+        Ok(Expanded { sql, placed_ad_hoc_filters, uses_range })
     }
-}
-
-fn check_length(sql: &str) -> Result<()> {
-    if sql.len() > MAX_SQL_BYTES {
-        return Err(Error::limit(format!(
-            "the SQL is longer than the limit of {} KiB: shorten it, or move long lists of values to filters",
-            MAX_SQL_BYTES >> 10
-        )));
-    }
-    Ok(())
 }
 
 fn macro_name(lexeme: &Lexeme) -> Option<&str> {
@@ -135,7 +130,7 @@ impl Expander<'_> {
                     self.text(condition, depth).map(|condition| format!("({condition})"))
                 }
             }
-            ("$__adHocFilters", []) => Ok(match label::conditions(ad_hoc_filters, Columns::Stored).as_slice() {
+            ("$__adHocFilters", []) => Ok(match label_sql::conditions(ad_hoc_filters, Columns::Stored).as_slice() {
                 [] => "TRUE".into(),
                 conditions => format!("({})", conditions.join(" AND ")),
             }),

@@ -2,16 +2,37 @@
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use finelog_model::error::{Error, Result};
 
-use super::text::Lexeme;
-use crate::error::{Error, Result};
-use crate::limits::{MAX_SQL_NESTING, MAX_SQL_RELATIONS, MAX_SQL_TOKENS};
+use super::tokens::Lexeme;
 
-/// Before parsing: a parser builds a chain of any length without recursing, but nothing can walk it.
+/// The length of a query's SQL, before views are expanded.
+const MAX_SQL_BYTES: usize = 1 << 20;
+
+/// The tokens in a query's SQL: its names, keywords, literals and operators.
+const MAX_SQL_TOKENS: usize = 100_000;
+
+/// The tables that a query's SQL combines.
+const MAX_SQL_RELATIONS: usize = 2000;
+
+/// How deep parentheses and subqueries may nest.
+pub const MAX_SQL_NESTING: usize = 100;
+
+pub fn check_length(sql: &str) -> Result<()> {
+    if sql.len() > MAX_SQL_BYTES {
+        return Err(Error::limit(format!(
+            "the SQL is longer than the limit of {} KiB: shorten it, or move long lists of values to filters",
+            MAX_SQL_BYTES >> 10
+        )));
+    }
+    Ok(())
+}
+
+/// This must come before parsing. The parser builds a chain of any length without recursing, but dropping it recurses.
 pub fn check_tokens(lexemes: &[Lexeme]) -> Result<()> {
     if lexemes.len() > MAX_SQL_TOKENS {
         return Err(Error::limit(format!(
-            "the SQL has more than the limit of {MAX_SQL_TOKENS} words and signs: shorten its lists, or use a pattern"
+            "the SQL has more than the limit of {MAX_SQL_TOKENS} tokens: shorten its lists, or use a pattern"
         )));
     }
     let (mut depth, mut cases, mut chain, mut relations, mut previous) = (0_usize, 0_usize, 0, 0, &Token::EOF);

@@ -7,14 +7,13 @@ use datafusion::sql::sqlparser::ast::{self, Expr, Ident, Query, Select, TableFac
 use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Location;
+use finelog_model::error::{Error, Result};
+use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::labels::Filter;
 
-use super::bulk::{self, Reads, too_deep};
 use super::hints::{self, Hints};
-use super::text::{Lexeme, lex, parenthesized};
-use super::{DELTAS_VIEW, STEPS_VIEW};
-use crate::error::{Error, Result};
-use crate::labels::Filter;
-use crate::limits::MAX_SQL_NESTING;
+use super::size_limits::{self, MAX_SQL_NESTING, Reads, too_deep};
+use super::tokens::{Lexeme, lex, normalized, parenthesized};
 
 const GENERATORS: [&str; 3] = ["generate_series", "range", "unnest"];
 
@@ -25,20 +24,20 @@ const MAX_EXPRESSION_DEPTH: usize = 1000;
 #[derive(Debug)]
 pub struct Statement {
     pub sql: String,
-    /// In the order of the text, without those to the statement's own CTEs.
-    pub references: Vec<Reference>,
+    /// The tables and views that it reads, in the order of the text. Its own CTEs are not among them.
+    pub(super) references: Vec<Reference>,
     /// The table of a DESCRIBE.
     pub described: Option<String>,
 }
 
 #[derive(Debug)]
 pub struct Reference {
-    /// An unquoted `telemetry_v1.vllm` is one name too.
+    /// `telemetry_v1.vllm` is one name, with or without quotes.
     pub name: String,
-    /// Of the name and any arguments.
+    /// Where the name and any arguments are in the text.
     pub bytes: Range<usize>,
     pub has_alias: bool,
-    /// `None` for one that is not a constant.
+    /// The arguments of a view, with `None` for one that is not a constant.
     pub arguments: Vec<Option<i64>>,
     pub hints: Hints,
 }
@@ -46,7 +45,7 @@ pub struct Reference {
 impl Statement {
     pub fn parse(sql: String) -> Result<Self> {
         let lexemes = lex(&sql)?;
-        bulk::check_tokens(&lexemes)?;
+        size_limits::check_tokens(&lexemes)?;
         let statement = parse_one(&sql)?;
         let mut finder = Finder {
             lexemes: &lexemes,
@@ -70,13 +69,20 @@ impl Statement {
         Ok(Self { sql, references, described })
     }
 
+    /// The names of the tables and views that the statement reads or describes. A name may come more than once.
+    pub fn tables(&self) -> impl Iterator<Item = &str> {
+        self.references.iter().map(|reference| reference.name.as_str()).chain(self.described.as_deref())
+    }
+
     /// Declares that every select already tests `filters`, so that a view need not scan for other rows.
     pub fn demands(&mut self, filters: &[Filter]) {
-        self.references.iter_mut().for_each(|reference| reference.hints.filters = filters.to_vec());
+        for reference in &mut self.references {
+            reference.hints.filters = filters.to_vec();
+        }
     }
 }
 
-pub(super) fn parse_one(sql: &str) -> Result<parser::Statement> {
+pub fn parse_one(sql: &str) -> Result<parser::Statement> {
     let statements = DFParserBuilder::new(sql)
         .with_dialect(&DuckDbDialect {})
         .with_recursion_limit(2 * MAX_SQL_NESTING)
@@ -112,10 +118,6 @@ fn read_only(statement: &parser::Statement) -> Result<&ast::Statement> {
         parser::Statement::Explain(explain) => read_only(&explain.statement),
         other => Err(refuse(first_word(other))),
     }
-}
-
-pub(super) fn normalized(ident: &Ident) -> String {
-    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_lowercase() }
 }
 
 struct Cte {

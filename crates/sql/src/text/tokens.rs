@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
+use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
-
-use crate::error::{Error, Result};
+use finelog_model::error::{Error, Result};
 
 #[derive(Debug)]
 pub struct Lexeme {
@@ -74,4 +74,9 @@ pub fn splice(
         copied = range.end;
     }
     spliced + sql.get(copied..within.end).unwrap_or_default()
+}
+
+/// The name that an identifier stands for: as it is if quoted, and otherwise in lower case.
+pub fn normalized(ident: &Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_lowercase() }
 }

@@ -5,25 +5,28 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array};
 use arrow::datatypes::DataType::{self, Float64, Int64};
+use finelog_model::budget::Budget;
+use finelog_model::error::Result;
+use finelog_model::labels::Filter;
+use finelog_model::read::{Selected, Selector, SeriesReader};
+use finelog_model::series::Series;
+use finelog_model::time::TimeRange;
+use finelog_series::{Producer, Sample, StoreReader, Track, Tracks, gather};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::Definition;
-use crate::error::Result;
-use crate::series::{Producer, Sample, Selection, Series, SeriesCache, Track, gather};
-use crate::store::Table;
-use crate::time::TimeRange;
+use super::provider::{Definition, NumberedRows, Units};
 
 #[derive(Debug)]
-pub struct Deltas {
-    pub cache: Arc<SeriesCache>,
-    pub table: Table,
+pub struct DeltasView {
+    pub reader: StoreReader,
+    pub budget: Budget,
     pub range: TimeRange,
     pub lookback_ms: i64,
 }
 
-impl Definition for Deltas {
+impl Definition for DeltasView {
     type Unit = Producer;
     type Row = Sample;
 
@@ -36,26 +39,30 @@ impl Definition for Deltas {
     ];
     const IS_OF_METRICS: bool = true;
 
-    fn units(
-        &self,
-        names: Option<BTreeSet<String>>,
-        jobs: Option<BTreeSet<String>>,
-    ) -> BoxFuture<'_, Result<Vec<Producer>>> {
-        let (scan, selection) = (self.range.scan(self.lookback_ms), Selection::new(names.as_ref(), jobs));
-        async move { Ok(gather(self.cache.runs(&self.table, scan, &selection, &|_| true).await?, scan)) }.boxed()
+    fn units(&self, names: Option<BTreeSet<String>>, jobs: Option<BTreeSet<String>>) -> BoxFuture<'_, Units<Producer>> {
+        let filters = Vec::from_iter(jobs.map(|jobs| Filter::one_of("job_id", jobs)));
+        let selector = Selector::new(names, filters, self.range.scan(self.lookback_ms));
+        async move {
+            let Selected { series, memory } = self.reader.select(&selector, &self.budget).await?;
+            Ok((gather(series, selector.range), memory))
+        }
+        .boxed()
     }
 
     fn series(producer: &Producer) -> impl Iterator<Item = &Arc<Series>> {
         producer.series()
     }
 
-    fn rows(&self, producer: Producer, numbers: Vec<Option<u32>>) -> super::Rows<Sample> {
+    fn rows(&self, producer: &Producer, numbers: &[Option<u32>]) -> Result<NumberedRows<Sample>> {
+        let Tracks { tracks, mut memory } = producer.tracks(&self.budget)?;
+        // The rows of one track are made at a time.
+        memory.grow(tracks.iter().map(|track| track.times.len()).max().unwrap_or(0) * size_of::<(u32, Sample)>())?;
         let range = self.range;
         let in_range = move |(track, number): (Track, u32)| {
             track.samples().filter(|sample| range.contains(sample.time)).map(|sample| (number, sample)).collect_vec()
         };
-        let wanted = producer.tracks().into_iter().zip(numbers).filter_map(|(track, number)| Some((track, number?)));
-        Box::new(wanted.flat_map(in_range))
+        let wanted = tracks.into_iter().zip(numbers.to_vec()).filter_map(|(track, number)| Some((track, number?)));
+        Ok((Box::new(wanted.flat_map(in_range)), memory))
     }
 
     fn column<'a>(index: usize, samples: impl Iterator<Item = &'a Sample>) -> ArrayRef {

@@ -2,25 +2,26 @@
 //!
 //! It uses only what DataFusion 53.1 and Finelog's functions offer. Filters cannot pass through its
 //! windows, so the text is made for each query, with the names and labels in its first scan.
-//! `series/scrape.rs` gives the reasons for how a histogram's scrapes are found.
+//! `scrape.rs` in the crate `series` gives the reasons for how a histogram's scrapes are found.
 
 use std::collections::BTreeSet;
 
+use finelog_model::label_sql::{self, Columns, is_sample};
+use finelog_model::labels::Filter;
+use finelog_model::names;
+use finelog_model::quote::{INFINITY, identifier, integer, literal, one_of};
+use finelog_model::series::{PRODUCER_PATTERN, varies_within_producer};
+use finelog_model::time::{SCRAPE_SPREAD_MS, TimeRange};
+use finelog_series::begins_burst_sql;
+use finelog_vllm::spelling::{self, BARE_AGE, PREFIXES, RAY_PREFIX, RENAMED_AGE, RENAMES};
 use itertools::Itertools;
-
-use super::label::{self, Columns};
-use super::quote::{INFINITY, double, identifier, integer, literal, one_of};
-use crate::labels::Filter;
-use crate::series::{MAX_MAGNITUDE, PRODUCER_PATTERN, varies_within_producer};
-use crate::time::{SCRAPE_SPREAD_MS, TimeRange};
-use crate::vllm::spelling::{self, BARE_AGE, PREFIXES, RAY_PREFIX, RENAMED_AGE, RENAMES};
 
 /// The view's rows for a range. It may have rows outside `names` and `filters`, but lacks none inside.
 pub struct PlainDeltas<'a> {
     pub table: &'a str,
     pub range: TimeRange,
     pub lookback_ms: i64,
-    /// Canonical. `None` means all.
+    /// Canonical names. `None` means all.
     pub names: Option<&'a BTreeSet<String>>,
     pub filters: &'a [Filter],
 }
@@ -30,8 +31,8 @@ const ENDS_IN_SUM: &str = "ends_with(name, '_sum')";
 
 impl PlainDeltas<'_> {
     pub fn sql(&self) -> String {
-        let names = self.names.map(spelling::with_siblings);
-        let has_histograms = names.as_ref().is_none_or(|names| names.iter().any(|name| spelling::family(name) != name));
+        let names = self.names.map(names::with_siblings);
+        let has_histograms = names.as_ref().is_none_or(|names| names.iter().any(|name| names::family(name) != name));
         let scrapes = if has_histograms { scrapes() } else { single_samples() };
         let stages = [self.stored(names.as_ref()), canonical(names.as_ref()), deduplicated(), scrapes, differenced()];
         format!("WITH {}\n{}", stages.join(",\n"), self.output())
@@ -41,12 +42,12 @@ impl PlainDeltas<'_> {
         let scan = self.range.scan(self.lookback_ms);
         let mut conditions = vec![
             format!("timestamp_ms >= {} AND timestamp_ms < {}", integer(scan.from()), integer(scan.to())),
-            format!("kind <> 'event' AND abs(value) < {}", double(MAX_MAGNITUDE)),
+            is_sample(),
         ];
         conditions
             .extend(names.map(|names| one_of("name", names.iter().flat_map(|name| spelling::stored_names(name)))));
         let early = self.filters.iter().filter(|filter| !varies_within_producer(&filter.key));
-        conditions.extend(label::conditions(early, Columns::Stored));
+        conditions.extend(label_sql::conditions(early, Columns::Stored));
         let by_prefix = |then: fn(usize, &str) -> String| {
             let when =
                 |(index, prefix)| format!("WHEN starts_with(name, {}) THEN {}", literal(prefix), then(index, prefix));
@@ -54,7 +55,8 @@ impl PlainDeltas<'_> {
         };
         format!(
             "deltas_stored AS (
-  SELECT timestamp_ms, seq, batch_id, record_index, kind, value, service, resource_attributes_json, attributes_json,
+  SELECT timestamp_ms, seq, batch_id, record_index, kind, value, COALESCE(service, '') AS service,
+    COALESCE(resource_attributes_json, '') AS resource_attributes_json, COALESCE(attributes_json, '') AS attributes_json,
     {} AS origin_cluster,
     CASE {} ELSE name END AS unprefixed,
     CASE {} ELSE 0 END AS prefix_age,
@@ -62,7 +64,7 @@ impl PlainDeltas<'_> {
     json_get(attributes_json, 'le') AS le_text
   FROM {}
   WHERE {})",
-            label::value("cluster", Columns::Stored),
+            label_sql::value("cluster", Columns::Stored),
             by_prefix(|_, prefix| format!("substr(name, {})", prefix.len() + 1)),
             by_prefix(|index, _| (index + 1).to_string()),
             literal(RAY_PREFIX),
@@ -86,8 +88,8 @@ FROM (
     name, le, sample_type, origin_cluster AS \"cluster\", {SERIES}, attributes_json
   FROM deltas_judged
   WHERE scrape_ms >= {} AND scrape_ms < {}) AS deltas_in_range",
-            label::json("job_id"),
-            label::value("replica", Columns::Stored),
+            label_sql::json("job_id"),
+            label_sql::value("replica", Columns::Stored),
             integer(self.range.from()),
             integer(self.range.to())
         )
@@ -108,7 +110,8 @@ fn canonical(names: Option<&BTreeSet<String>>) -> String {
     format!(
         "deltas_renamed AS (
   SELECT *, CASE {} ELSE unprefixed END AS renamed,
-    CASE WHEN ends_with(unprefixed, '_bucket') THEN TRY_CAST(le_text AS DOUBLE) END AS upper_bound
+    CASE WHEN ends_with(unprefixed, '_bucket') AND NOT isnan(TRY_CAST(le_text AS DOUBLE))
+      THEN TRY_CAST(le_text AS DOUBLE) END AS upper_bound
   FROM deltas_stored),
 deltas_spelled AS (
   SELECT *, through_ray AND prefix_age > 0 AND {} AS is_bare_counter,
@@ -170,14 +173,9 @@ fn single_samples() -> String {
         .into()
 }
 
-/// The condition that a row, `pause_ms` after the one before it, begins a burst. `prior` is its series' last time.
-pub fn begins_burst(prior: &str) -> String {
-    format!("pause_ms > {SCRAPE_SPREAD_MS} OR pause_ms * 10 >= (timestamp_ms - {prior}) * 9")
-}
-
 /// Gives a histogram's rows the time of their scrape, and tells whether that scrape is whole.
 fn scrapes() -> String {
-    let new_burst = begins_burst("prior_ms");
+    let new_burst = begins_burst_sql("prior_ms");
     format!(
         "deltas_paced AS (
   SELECT *, LAG(timestamp_ms) OVER (PARTITION BY producer, name, le ORDER BY timestamp_ms) AS prior_ms,

@@ -3,10 +3,6 @@
 //! A filter that reads only the columns which a series keeps constant is evaluated once for each
 //! series, before any row is made.
 
-mod deltas;
-mod pushdown;
-mod steps;
-
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -15,31 +11,34 @@ use arrow::array::{ArrayRef, Float64Array, RecordBatch, RecordBatchOptions, Stri
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, DataFusionError, Result};
+use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
-pub use deltas::Deltas;
+use finelog_model::budget::Reservation;
+use finelog_model::series::Series;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
-use pushdown::{passing_rows, required_values};
-pub use steps::Steps;
 
-use super::Series;
+use super::pushdown::{passing_rows, required_values};
+use crate::errors::pass_through;
 
 const BATCH_ROWS: usize = 8192;
 
-/// Each with the number of its series.
-type Rows<Row> = Box<dyn Iterator<Item = (u32, Row)> + Send>;
+/// Rows of a view, each with the number of its series, and what pays for them.
+pub type NumberedRows<Row> = (Box<dyn Iterator<Item = (u32, Row)> + Send>, Reservation);
+
+/// The units of a view, and what pays for their samples.
+pub type Units<Unit> = finelog_model::error::Result<(Vec<Unit>, Reservation)>;
 
 /// Where a view's rows come from.
 pub trait Definition: Debug + Send + Sync + 'static {
     /// Series whose rows are worked out together.
-    type Unit: Clone + Debug + Send + Sync;
+    type Unit: Debug + Send + Sync;
     type Row: Send;
 
     /// The columns that change from row to row. The series' own follow them.
@@ -47,19 +46,20 @@ pub trait Definition: Debug + Send + Sync + 'static {
     /// Whether a series has a `name`, an `le` and a `sample_type`.
     const IS_OF_METRICS: bool;
 
-    /// At least those with one of these names and jobs. `None` means any.
+    /// At least the units that have a series with one of these names and jobs. `None` means any.
     fn units(
         &self,
         names: Option<BTreeSet<String>>,
         jobs: Option<BTreeSet<String>>,
-    ) -> BoxFuture<'_, crate::error::Result<Vec<Self::Unit>>>;
+    ) -> BoxFuture<'_, Units<Self::Unit>>;
 
     fn series(unit: &Self::Unit) -> impl Iterator<Item = &Arc<Series>>;
 
     /// `numbers` has one for each of the unit's series, or `None` if its rows are not wanted.
-    fn rows(&self, unit: Self::Unit, numbers: Vec<Option<u32>>) -> Rows<Self::Row>;
+    fn rows(&self, unit: &Self::Unit, numbers: &[Option<u32>])
+    -> finelog_model::error::Result<NumberedRows<Self::Row>>;
 
-    /// One of [`Self::ROW_COLUMNS`].
+    /// The column at `index` of [`Self::ROW_COLUMNS`].
     fn column<'a>(index: usize, rows: impl Iterator<Item = &'a Self::Row>) -> ArrayRef;
 }
 
@@ -143,8 +143,8 @@ impl<D: Definition> TableProvider for View<D> {
         let partitions = state.config().target_partitions().max(1);
         async move {
             let predicate = predicate?;
-            let units = units.await.map_err(|error| DataFusionError::External(Box::new(error)))?;
-            self.plan(units, predicate, projection.cloned(), partitions, limit)
+            let (units, memory) = units.await.map_err(pass_through)?;
+            self.plan(units, memory, predicate, projection.cloned(), partitions, limit)
         }
         .boxed()
     }
@@ -158,6 +158,7 @@ impl<D: Definition> View<D> {
     fn plan(
         &self,
         units: Vec<D::Unit>,
+        memory: Reservation,
         predicate: Option<Arc<dyn PhysicalExpr>>,
         projection: Option<Vec<usize>>,
         partitions: usize,
@@ -170,16 +171,20 @@ impl<D: Definition> View<D> {
             let own = numbers.by_ref().take(D::series(&unit).count()).collect_vec();
             (unit, own)
         });
-        let mut shares = vec![Vec::new(); partitions];
+        let mut shares = std::iter::repeat_with(Vec::new).take(partitions).collect_vec();
         for (unit, share) in numbered.filter(|(_, own)| own.iter().any(Option::is_some)).zip((0..partitions).cycle()) {
             shares[share].push(unit);
         }
 
         let columns = projection.unwrap_or_else(|| (0..described.num_columns()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);
-        let output = Arc::new(Output { schema: Arc::clone(&schema), columns, described });
-        let partition = |units| {
-            Arc::new(Partition { definition: Arc::clone(&self.definition), output: Arc::clone(&output), units }) as _
+        let output = Arc::new(Output { schema: Arc::clone(&schema), columns, described, _samples: memory });
+        let partition = |units: Vec<_>| {
+            Arc::new(Partition {
+                definition: Arc::clone(&self.definition),
+                output: Arc::clone(&output),
+                units: Arc::from(units),
+            }) as _
         };
         let partitions = shares.into_iter().map(partition).collect();
         Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, limit)?))
@@ -190,7 +195,9 @@ impl<D: Definition> View<D> {
 struct Output {
     schema: SchemaRef,
     columns: Vec<usize>,
+    /// A row for each series.
     described: RecordBatch,
+    _samples: Reservation,
 }
 
 impl Output {
@@ -210,8 +217,11 @@ impl Output {
 struct Partition<D: Definition> {
     definition: Arc<D>,
     output: Arc<Output>,
-    units: Vec<(D::Unit, Vec<Option<u32>>)>,
+    units: Arc<[NumberedUnit<D>]>,
 }
+
+/// A unit, with the number of each of its series that is wanted.
+type NumberedUnit<D> = (<D as Definition>::Unit, Vec<Option<u32>>);
 
 impl<D: Definition> PartitionStream for Partition<D> {
     fn schema(&self) -> &SchemaRef {
@@ -219,13 +229,26 @@ impl<D: Definition> PartitionStream for Partition<D> {
     }
 
     fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (definition, output) = (Arc::clone(&self.definition), Arc::clone(&self.output));
-        // A recursive query executes its plan more than once.
-        let mut rows = self.units.clone().into_iter().flat_map(move |(unit, numbers)| definition.rows(unit, numbers));
-        let batches = std::iter::from_fn(move || {
-            let rows = rows.by_ref().take(BATCH_ROWS).collect_vec();
-            (!rows.is_empty()).then(|| output.batch::<D>(&rows))
-        });
+        let (definition, output, units) =
+            (Arc::clone(&self.definition), Arc::clone(&self.output), Arc::clone(&self.units));
+        let (mut later, mut current) = (0..units.len(), None::<NumberedRows<D::Row>>);
+        let mut next_batch = move || {
+            let mut batch = Vec::new();
+            loop {
+                if let Some((rows, _)) = &mut current {
+                    batch.extend(rows.take(BATCH_ROWS - batch.len()));
+                }
+                if batch.len() == BATCH_ROWS {
+                    break;
+                }
+                // One unit's memory is given back before the next one's is asked for.
+                current = None;
+                let Some((unit, numbers)) = later.next().and_then(|position| units.get(position)) else { break };
+                current = Some(definition.rows(unit, numbers).map_err(pass_through)?);
+            }
+            (!batch.is_empty()).then(|| output.batch::<D>(&batch)).transpose()
+        };
+        let batches = std::iter::from_fn(move || next_batch().transpose());
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.output.schema), futures::stream::iter(batches)))
     }
 }

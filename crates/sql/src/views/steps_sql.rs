@@ -1,10 +1,10 @@
 //! `scheduler_steps` in plain SQL: the specification, and what servers and workers run.
 
-use super::label::{self, Columns};
-use super::quote::{identifier, integer, literal};
-use crate::labels::Filter;
-use crate::series::{COUNTS, STEP_ROW};
-use crate::time::TimeRange;
+use finelog_model::label_sql::{self, Columns};
+use finelog_model::labels::Filter;
+use finelog_model::quote::{identifier, integer, literal};
+use finelog_model::time::TimeRange;
+use finelog_series::steps::{COUNTS, STEP_ROW};
 
 /// A repeat is told by its engine, time and numbers: a server gives a resent step a new `record_index`.
 ///
@@ -15,7 +15,7 @@ pub fn sql(table: &str, range: TimeRange, filters: &[Filter]) -> String {
         format!("service = {service} AND kind = {kind} AND name = {name}"),
         format!("timestamp_ms >= {} AND timestamp_ms < {}", integer(range.from()), integer(range.to())),
     ];
-    conditions.extend(label::conditions(filters, Columns::Stored));
+    conditions.extend(label_sql::conditions(filters, Columns::Stored));
     let count = |key: &str| format!("TRY_CAST(json_get_float(body_json, '{key}') AS BIGINT)");
     let keys = format!("timestamp_ms, step_index, {}, elapsed_ms", COUNTS.join(", "));
     format!(
@@ -34,9 +34,9 @@ FROM (
 GROUP BY {keys}, origin_cluster, job_id, replica",
         count("index"),
         COUNTS.map(|key| format!("{} AS {key}", count(key))).join(",\n    "),
-        label::value("cluster", Columns::Stored),
-        label::json("job_id"),
-        label::value("replica", Columns::Stored),
+        label_sql::value("cluster", Columns::Stored),
+        label_sql::json("job_id"),
+        label_sql::value("replica", Columns::Stored),
         identifier(table),
         conditions.join("\n    AND ")
     )

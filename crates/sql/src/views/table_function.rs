@@ -2,21 +2,34 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::Expr;
+use finelog_model::budget::Budget;
+use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::time::TimeRange;
+use finelog_series::StoreReader;
 
-use super::session::pass_through;
-use super::{DELTAS_VIEW, STEPS_VIEW};
-use crate::series::{Deltas, SeriesCache, Steps, View};
-use crate::store::Table;
-use crate::time::TimeRange;
+use super::deltas::DeltasView;
+use super::provider::{View, view_schema};
+use super::steps::StepsView;
+use crate::errors::pass_through;
+
+/// The columns of the view `name`, if there is such a view.
+pub fn schema_of_view(name: &str) -> Option<SchemaRef> {
+    match name {
+        DELTAS_VIEW => Some(view_schema::<DeltasView>()),
+        STEPS_VIEW => Some(view_schema::<StepsView>()),
+        _ => None,
+    }
+}
 
 #[derive(Debug)]
 pub struct ViewFunction {
     pub view: &'static str,
-    pub cache: Arc<SeriesCache>,
-    pub table: Table,
+    pub reader: StoreReader,
+    pub budget: Budget,
 }
 
 impl TableFunctionImpl for ViewFunction {
@@ -27,12 +40,14 @@ impl TableFunctionImpl for ViewFunction {
         };
         let numbers: Option<Vec<i64>> = arguments.exprs().iter().map(number).collect();
         let range = |from, to| TimeRange::new(from, to).map_err(pass_through);
-        let (cache, table) = (Arc::clone(&self.cache), self.table.clone());
+        let (reader, budget) = (self.reader.clone(), self.budget.clone());
         Ok(match (self.view, numbers.as_deref()) {
             (DELTAS_VIEW, Some(&[from, to, lookback_ms])) => {
-                Arc::new(View::new(Deltas { cache, table, range: range(from, to)?, lookback_ms }))
+                Arc::new(View::new(DeltasView { reader, budget, range: range(from, to)?, lookback_ms }))
             }
-            (STEPS_VIEW, Some(&[from, to])) => Arc::new(View::new(Steps { cache, table, range: range(from, to)? })),
+            (STEPS_VIEW, Some(&[from, to])) => {
+                Arc::new(View::new(StepsView { reader, budget, range: range(from, to)? }))
+            }
             (view, _) => return plan_err!("{view} was not given its bounds"),
         })
     }

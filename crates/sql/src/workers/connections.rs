@@ -1,20 +1,21 @@
-//! Workers' addresses, and one lasting connection to each.
+//! One lasting connection to each worker.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use datafusion_distributed::WorkerChannel;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
+use finelog_model::error::{Error, Result};
 use tonic_workers::body::Body;
 use tonic_workers::codegen::Service;
 use tonic_workers::codegen::http::{Request, header};
 use tonic_workers::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use url::Url;
 
+use super::address::show;
 use super::fault::innermost;
 use super::network;
 use super::token::Token;
-use crate::error::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -24,24 +25,6 @@ pub const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// HTTP/2's largest. All tasks share a connection, and those that wait must not use up its window.
 const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
-
-/// `host:port`, or a URL that has nothing after the port.
-pub fn parse_address(text: &str) -> Result<Url> {
-    let has_scheme = text.contains("://");
-    let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let url = Url::parse(&if has_scheme { text.to_owned() } else { format!("http://{text}") }).ok();
-    let is_bare = |url: &Url| matches!(url.scheme(), "http" | "https") && url.as_str() == format!("{}/", show(url));
-    url.filter(|url| (has_scheme || has_port) && is_bare(url)).ok_or_else(|| {
-        let may_hold_secret = text.contains(['@', '?', '#']);
-        let shown = if may_hold_secret { "a URL with @, ? or #".into() } else { format!("`{text}`") };
-        Error::invalid(format!("{shown} is not a worker's address: write host:port, or https://host:port for TLS"))
-    })
-}
-
-/// An address as messages show it.
-pub fn show(address: &Url) -> String {
-    address.origin().ascii_serialization()
-}
 
 pub struct Connections {
     token: Token,

@@ -5,17 +5,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use datafusion_distributed::GetWorkerInfoRequest;
+use finelog_model::budget::Budget;
+use finelog_model::error::{Error, Result};
+use finelog_store::Location;
 use futures::future::{BoxFuture, join_all};
 use itertools::Itertools;
 use url::Url;
 
-use super::connections::{Connections, parse_address, show};
+use super::address::{parse_address, show};
+use super::connections::Connections;
 use super::fault::{Cause, Fault};
+use super::protocol::VERSION;
+use super::stages::Distribution;
 use super::token::Token;
-use super::watch::{Caller, Watch};
-use super::{Distribution, VERSION};
-use crate::error::{Error, Result};
-use crate::store::Table;
+use super::watched_calls::{Caller, Watch};
 
 /// A query that itself brings down a worker must not go on to bring down the rest.
 const ATTEMPTS: usize = 2;
@@ -34,7 +37,7 @@ pub struct WorkerSettings {
 pub struct Workers {
     addresses: Vec<Url>,
     connections: Arc<Connections>,
-    /// Those that have not answered since the last warning about them.
+    /// The workers that have not answered since the last warning about them.
     absent: Mutex<HashSet<Url>>,
 }
 
@@ -60,20 +63,19 @@ impl Workers {
     }
 
     /// Runs `query` on the workers, or without them if its plan cannot be sent.
-    ///
-    /// `table` is any of the store's: it gives the location, and counts what the workers read.
     pub async fn run<'a, T>(
         &self,
-        table: &Table,
+        source: &Location,
+        budget: &Budget,
         query: impl Fn(Option<Distribution>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
         let mut attempts = 0;
         loop {
             let (workers, cores) = self.present().await?;
             let (faults, mut reported) = tokio::sync::mpsc::unbounded_channel();
-            let caller = Caller::Coordinator { faults, usage: Arc::clone(&table.usage) };
+            let caller = Caller::Coordinator { faults, budget: budget.clone() };
             let watch = Watch { connections: Arc::clone(&self.connections), caller };
-            let distribution = Distribution { workers, cores, source: table.location().to_string(), watch };
+            let distribution = Distribution { workers, cores, source: source.to_string(), watch };
             let fault = tokio::select! {
                 Some(fault) = reported.recv() => fault,
                 outcome = query(Some(distribution)) => match outcome {

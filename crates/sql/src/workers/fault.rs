@@ -2,12 +2,12 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::common::DataFusionError;
+use finelog_model::error::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 use tonic_workers::{Code, Status};
 use url::Url;
 
-use super::connections::show;
-use crate::error::{Error, ErrorKind};
+use super::address::show;
 
 /// Only an error's text crosses the network, and operators on the way add to it.
 const MARK: &str = "finelog-fault:";
@@ -88,7 +88,7 @@ impl From<Error> for Fault {
         let cause = match error.kind() {
             ErrorKind::Invalid => Cause::Invalid,
             ErrorKind::Vanished => Cause::Vanished,
-            ErrorKind::Limit | ErrorKind::TooLarge => Cause::Limit,
+            ErrorKind::Limit | ErrorKind::TooLarge | ErrorKind::Crowded => Cause::Limit,
             ErrorKind::Internal => Cause::Internal,
             _ => Cause::Source,
         };

@@ -14,32 +14,32 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, ReplaceChildrenOptions,
 };
+use finelog_model::error::Error;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Plan;
 use super::fault::{Fault, find};
-use crate::error::Error;
+use super::protocol::PlanNode;
 
 /// Turns its node's failures into faults: the library would take a panic for the end of the rows,
 /// and would keep only the text of our own errors. It also yields, so that its task can be cancelled.
 #[derive(Debug)]
-pub struct StandIn {
-    node: Plan,
+pub struct GuardNode {
+    node: PlanNode,
     properties: Arc<PlanProperties>,
     is_output: bool,
 }
 
-impl StandIn {
-    pub fn guarding(node: Plan) -> Plan {
+impl GuardNode {
+    pub fn guarding(node: PlanNode) -> PlanNode {
         Self::claiming(Arc::clone(node.properties()), node)
     }
 
-    pub fn claiming(properties: Arc<PlanProperties>, node: Plan) -> Plan {
+    pub fn claiming(properties: Arc<PlanProperties>, node: PlanNode) -> PlanNode {
         Arc::new(Self { node, properties, is_output: false })
     }
 
     /// For the node whose rows leave the task.
-    pub fn sending(node: Plan) -> Plan {
+    pub fn sending(node: PlanNode) -> PlanNode {
         Arc::new(Self { properties: Arc::clone(node.properties()), node, is_output: true })
     }
 }
@@ -62,7 +62,7 @@ fn self_contained(batch: RecordBatch, most_rows: usize) -> impl Iterator<Item = 
     })
 }
 
-impl ExecutionPlan for StandIn {
+impl ExecutionPlan for GuardNode {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let most_rows = context.session_config().batch_size();
         let mut batches = make_cooperative(self.node.execute(partition, context).map_err(with_kind)?).boxed();
@@ -85,11 +85,11 @@ impl ExecutionPlan for StandIn {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Plan> {
+    fn children(&self) -> Vec<&PlanNode> {
         self.node.children()
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, children: Vec<PlanNode>) -> Result<PlanNode> {
         let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
         Ok(Self::guarding(Arc::clone(&self.node).replace_children(children, options)?))
     }
@@ -110,7 +110,7 @@ impl ExecutionPlan for StandIn {
     }
 }
 
-impl DisplayAs for StandIn {
+impl DisplayAs for GuardNode {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.node.fmt_as(format, f)
     }

@@ -4,26 +4,20 @@
 //! stages. Each stage is one task on each worker. Workers read the files that their tasks name and
 //! exchange rows by hash, which brings a series' samples together whichever files held them.
 
+mod address;
 mod connections;
 mod coordinator;
 mod fault;
+mod guard_node;
 mod network;
+mod protocol;
 mod server;
 mod stages;
-mod stand_in;
 mod task;
 mod token;
-mod watch;
+mod watched_calls;
 mod windows;
 
 pub use coordinator::{WorkerSettings, Workers};
-pub use server::{Server, ServerSettings};
+pub use server::{WorkerServer, WorkerServerSettings};
 pub use stages::{Distribution, is_distributed};
-
-type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
-
-/// Plans and hashes are not stable between releases, so all sides must run the same one.
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// The location of the store whose files a task names, in base64.
-const SOURCE_HEADER: &str = "x-finelog-source";

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 
+use finelog_model::error::{Error, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -14,13 +15,11 @@ use tonic_workers::codegen::Service;
 use tonic_workers::codegen::http::{Request, Response};
 use tonic_workers::server::NamedService;
 
-use crate::error::{Error, Result};
-
 const CORES_PER_THREAD: usize = 4;
 
 pub fn threads() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-        let threads = crate::limits::cores().div_ceil(CORES_PER_THREAD);
+        let threads = finelog_model::limits::cores().div_ceil(CORES_PER_THREAD);
         Builder::new_multi_thread().worker_threads(threads).thread_name("network").enable_all().build()
     });
     RUNTIME.as_ref().map_err(Error::internal)

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::common::DataFusionError;
 use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_distributed::{
     DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
 };
+use finelog_model::error::{Error, Result};
+use finelog_store::{Access, Allowed, Location, Store};
 use object_store::memory::InMemory;
 use tokio::net::TcpListener;
 use tonic_workers::service::interceptor::InterceptedService;
@@ -20,12 +23,11 @@ use tonic_workers::{Request, Status};
 use super::connections::{Connections, PING_INTERVAL, PING_TIMEOUT};
 use super::fault::{Fault, innermost};
 use super::network::{self, HandOver};
+use super::protocol::{SOURCE_HEADER, VERSION};
+use super::task;
 use super::token::Token;
-use super::watch::{Caller, Watch};
-use super::{SOURCE_HEADER, VERSION, task};
-use crate::error::{Error, Result};
-use crate::sql::session::{runtime, with_functions};
-use crate::store::{Access, Allowed, Location, Store};
+use super::watched_calls::{Caller, Watch};
+use crate::session::{runtime, with_functions};
 
 /// How many stores keep their footers cached, and in how many bytes each.
 const STORES: u64 = 8;
@@ -34,7 +36,7 @@ const FOOTER_BYTES: usize = 256 << 20;
 /// A query that meets its LIMIT, or is abandoned, cancels all its calls at once. h2 allows 20 by default.
 const CANCELLED_CALLS: usize = 100_000;
 
-pub struct ServerSettings {
+pub struct WorkerServerSettings {
     pub listen: String,
     pub token: Option<String>,
     /// The certificate chain and its private key, in PEM.
@@ -46,14 +48,14 @@ pub struct ServerSettings {
     pub memory_bytes: usize,
 }
 
-pub struct Server {
+pub struct WorkerServer {
     pub address: SocketAddr,
     router: Router,
     listener: TcpListener,
 }
 
-impl Server {
-    pub async fn bind(settings: ServerSettings) -> Result<Self> {
+impl WorkerServer {
+    pub async fn bind(settings: WorkerServerSettings) -> Result<Self> {
         let token = Token::new(settings.token.as_deref())?;
         let roots =
             settings.allowed_roots.iter().map(|root| open(root).map_err(|error| error.within("--allowed-roots")));
@@ -62,16 +64,20 @@ impl Server {
             peers: Arc::new(Connections::new(token.clone(), settings.trusted_certificates.as_deref())),
             stores: moka::sync::Cache::new(STORES),
         });
-        let runtime = runtime(settings.memory_bytes)?;
+        let runtime = runtime(Arc::new(GreedyMemoryPool::new(settings.memory_bytes)))?;
         // Scans read through the store. Nothing else in a plan gets a way to the disk.
         runtime.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), Arc::new(InMemory::new()));
         let session = move |task: WorkerQueryContext| {
             let sessions = Arc::clone(&sessions);
-            async move { sessions.open(task).map_err(|error| Fault::from(error).carried()) }
+            // Opening a store and checking its path call the file system.
+            let opened = tokio::task::spawn_blocking(move || sessions.open(task));
+            async move {
+                opened.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| Fault::from(error).carried())
+            }
         };
         let worker = Worker::from_session_builder(session)
             .with_runtime_env(runtime)
-            .with_version(format!("{VERSION} {}", crate::limits::cores()));
+            .with_version(format!("{VERSION} {}", finelog_model::limits::cores()));
         let admit = move |request: Request<()>| match request.metadata().get("authorization") {
             Some(authorization) if token.admits(authorization.as_encoded_bytes()) => Ok(request),
             _ => Err(Status::unauthenticated("wrong or missing token")),

@@ -15,8 +15,8 @@ use datafusion_distributed::{
 use tonic_workers::codegen::http::{HeaderMap, HeaderValue};
 use url::Url;
 
-use super::watch::Watch;
-use super::{Plan, SOURCE_HEADER};
+use super::protocol::{PlanNode, SOURCE_HEADER};
+use super::watched_calls::Watch;
 
 /// A shuffle buffers a batch for every pair of partitions, so its memory grows as their square.
 const MAX_PARTITIONS: usize = 16;
@@ -97,7 +97,7 @@ fn divide_scan(leaf: ScaleUpLeafNodeEvent) -> Option<Result<ScaleUpLeafNodeEvent
     let share = |task: usize| {
         let mut share = scan.clone();
         share.file_groups = ranges.iter().skip(task * partitions).take(partitions).cloned().collect();
-        DataSourceExec::from_data_source(share) as Plan
+        DataSourceExec::from_data_source(share) as PlanNode
     };
     let divided = DistributedLeafExec::try_new(Arc::clone(leaf.plan), (0..leaf.task_count).map(share));
     Some(divided.map(|divided| ScaleUpLeafNodeEventResponse::new(Arc::new(divided))))

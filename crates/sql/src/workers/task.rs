@@ -9,33 +9,36 @@ use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion_distributed::BroadcastExec;
+use finelog_model::budget::Budget;
+use finelog_model::error::Error;
+use finelog_store::Store;
 
 use super::fault::Fault;
-use super::stand_in::StandIn;
-use super::{Plan, windows};
-use crate::error::Error;
-use crate::sql::readers::Readers;
-use crate::store::Store;
+use super::guard_node::GuardNode;
+use super::protocol::PlanNode;
+use super::windows;
+use crate::damaged_file::RecentFiles;
+use crate::readers::Readers;
 
-pub fn prepare(plan: Plan, store: &Arc<Store>) -> Result<Plan> {
+pub fn prepare(plan: PlanNode, store: &Arc<Store>) -> Result<PlanNode> {
     let plan = plan.transform_up(|node| read_from(store, node)).data()?;
     let plan = plan.transform_up(windows::trust_order).data()?;
     let plan = plan.transform_up(|node| Ok(interruptible(node))).data()?;
     // The library replaces these two heads with its own, which would drop a guard around them.
     if plan.is::<RepartitionExec>() || plan.is::<BroadcastExec>() {
-        return plan.map_children(|input| Ok(Transformed::yes(StandIn::sending(input)))).data();
+        return plan.map_children(|input| Ok(Transformed::yes(GuardNode::sending(input)))).data();
     }
-    Ok(StandIn::sending(plan))
+    Ok(GuardNode::sending(plan))
 }
 
 /// These can give many batches without reading one, which is the only time that DataFusion yields.
-fn interruptible(node: Plan) -> Transformed<Plan> {
+fn interruptible(node: PlanNode) -> Transformed<PlanNode> {
     let is_prolific = node.name().ends_with("JoinExec") || node.name() == "UnnestExec";
-    if is_prolific { Transformed::yes(StandIn::guarding(node)) } else { Transformed::no(node) }
+    if is_prolific { Transformed::yes(GuardNode::guarding(node)) } else { Transformed::no(node) }
 }
 
 /// A scan's readers are not part of its serialized form.
-fn read_from(store: &Arc<Store>, node: Plan) -> Result<Transformed<Plan>> {
+fn read_from(store: &Arc<Store>, node: PlanNode) -> Result<Transformed<PlanNode>> {
     let refuse = || Fault::from(Error::invalid("a worker only reads Parquet files")).carried();
     if node.is::<DataSinkExec>() {
         return Err(refuse());
@@ -43,7 +46,8 @@ fn read_from(store: &Arc<Store>, node: Plan) -> Result<Transformed<Plan>> {
     let scan = node.downcast_ref::<DataSourceExec>().and_then(|node| node.data_source().downcast_ref());
     let Some(scan): Option<&FileScanConfig> = scan else { return Ok(Transformed::no(node)) };
     let source = scan.file_source().downcast_ref::<ParquetSource>().ok_or_else(refuse)?;
-    let readers = Readers::new(Arc::clone(store), Arc::default(), scan.file_schema());
+    // The worker's own pool limits its memory, and the coordinator cancels a task that is out of time.
+    let readers = Readers::new(Arc::clone(store), scan.file_schema(), RecentFiles::default(), Budget::unlimited());
     let source = Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(readers)));
     let scan = FileScanConfigBuilder::from(scan.clone()).with_source(source).build();
     Ok(Transformed::yes(DataSourceExec::from_data_source(scan)))

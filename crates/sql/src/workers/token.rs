@@ -1,10 +1,9 @@
 //! The secret that coordinators and workers share.
 
+use finelog_model::error::{Error, Result};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tonic_workers::codegen::http::HeaderValue;
-
-use crate::error::{Error, Result};
 
 #[derive(Clone)]
 pub struct Token(HeaderValue);

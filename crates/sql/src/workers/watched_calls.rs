@@ -11,6 +11,7 @@ use datafusion_distributed::{
     ChannelResolver, CoordinatorToWorkerMsg, ExecuteTaskRequest, GetWorkerInfoRequest, GetWorkerInfoResponse,
     MaybeEncoded, SetPlanRequest, WorkerChannel, WorkerToCoordinatorMsg,
 };
+use finelog_model::budget::{Budget, Counted};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc::UnboundedSender;
@@ -20,7 +21,6 @@ use url::Url;
 use super::connections::Connections;
 use super::fault::{Cause, Fault};
 use super::windows;
-use crate::store::{Counted, Usage};
 
 /// Who makes the calls.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub enum Caller {
     /// reach the coordinator by a channel of their own.
     Coordinator {
         faults: UnboundedSender<Fault>,
-        usage: Arc<Usage>,
+        budget: Budget,
     },
     Worker,
 }
@@ -60,9 +60,9 @@ impl Caller {
     }
 
     fn count(&self, message: &WorkerToCoordinatorMsg) {
-        if let (Self::Coordinator { usage, .. }, WorkerToCoordinatorMsg::TaskMetrics(task)) = (self, message) {
+        if let (Self::Coordinator { budget, .. }, WorkerToCoordinatorMsg::TaskMetrics(task)) = (self, message) {
             let scans = task.pre_order_plan_metrics.iter().filter_map(|node| node.sum_by_name("bytes_scanned"));
-            usage.add(Counted::BytesRead, scans.map(|bytes| bytes.as_usize() as u64).sum());
+            budget.usage().add(Counted::BytesRead, scans.map(|bytes| bytes.as_usize() as u64).sum());
         }
     }
 }

@@ -8,8 +8,8 @@ use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr::{ConstExpr, EquivalenceProperties};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
-use super::Plan;
-use super::stand_in::StandIn;
+use super::guard_node::GuardNode;
+use super::protocol::PlanNode;
 
 /// DataFusion 55 drops these without a word, and the function would give other numbers. Only
 /// `Debug` shows them all.
@@ -19,13 +19,13 @@ const DROPPED: [(&str, &str); 3] = [
     ("is_reversed: true", "the opposite order of another"),
 ];
 
-fn functions(node: &Plan) -> &[Arc<dyn WindowExpr>] {
+fn functions(node: &PlanNode) -> &[Arc<dyn WindowExpr>] {
     let bounded = node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
     bounded.or_else(|| node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr)).unwrap_or_default()
 }
 
 /// What a worker would not learn about some window function in `plan`.
-pub fn lost_in_transit(plan: &Plan) -> Option<&'static str> {
+pub fn lost_in_transit(plan: &PlanNode) -> Option<&'static str> {
     let described = format!("{:?}", functions(plan));
     let own = DROPPED.iter().find(|(field, _)| described.contains(field)).map(|(_, feature)| *feature);
     own.or_else(|| plan.children().into_iter().find_map(lost_in_transit))
@@ -37,15 +37,15 @@ pub fn lost_in_transit(plan: &Plan) -> Option<&'static str> {
 /// worker knows nothing of earlier stages, so its window would refuse rows that are in order. Keys
 /// that are called constant pass that check, and are still compared to find each partition's end.
 /// Nothing above the window sees the claim.
-pub fn trust_order(node: Plan) -> Result<Transformed<Plan>> {
+pub fn trust_order(node: PlanNode) -> Result<Transformed<PlanNode>> {
     let Some(function) = functions(&node).first() else { return Ok(Transformed::no(node)) };
     let keys = function.partition_by().to_vec();
     let proven = Arc::clone(node.properties());
-    let claim = |input: Plan| {
+    let claim = |input: PlanNode| {
         let mut facts = EquivalenceProperties::new(input.schema());
         facts.add_constants(keys.iter().cloned().map(ConstExpr::from))?;
         let claimed = input.properties().as_ref().clone().with_eq_properties(facts);
-        Ok(Transformed::yes(StandIn::claiming(Arc::new(claimed), input)))
+        Ok(Transformed::yes(GuardNode::claiming(Arc::new(claimed), input)))
     };
-    Ok(Transformed::yes(StandIn::claiming(proven, node.map_children(claim).data()?)))
+    Ok(Transformed::yes(GuardNode::claiming(proven, node.map_children(claim).data()?)))
 }

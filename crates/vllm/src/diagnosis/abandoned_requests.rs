@@ -3,7 +3,7 @@
 use super::observations::{Observations, Replica, Signal, Window};
 use super::spell::longest;
 use super::wording::{percent, replicas};
-use super::{Finding, Severity, Verdict};
+use super::{Finding, Urgency, Verdict};
 
 const MIN_REQUESTS: f64 = 5.0;
 const MIN_SHARE: f64 = 0.02;
@@ -35,7 +35,7 @@ pub fn check(job: &Observations) -> Verdict {
         return job.clear_if_it_has(&[Signal::FirstTokens, finishes, Signal::Running]);
     }
     Verdict::Found(Finding {
-        severity: Severity::Warning,
+        severity: Urgency::Warning,
         during: longest(short.iter().map(|(_, span)| *span)),
         evidence: format!(
             "{started:.0} requests got a first token, {finished:.0} finished and at most {open:.0} still ran: \

@@ -17,19 +17,20 @@ mod telemetry_gaps;
 mod totals_disagree;
 mod wording;
 
+use finelog_model::budget::Budget;
+use finelog_model::error::Result;
 pub use observations::{Break, Increase, Level, Observations, Process, Replica, Signal, Window};
+use spell::Spell;
 pub use telemetry_gaps::shortest_gap_ms;
 
-use spell::Spell;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
+pub enum Urgency {
     Critical,
     Warning,
     Info,
 }
 
-impl Severity {
+impl Urgency {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Critical => "critical",
@@ -41,7 +42,7 @@ impl Severity {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
-    pub severity: Severity,
+    pub severity: Urgency,
     /// The start and end of its longest spell.
     pub during: (i64, i64),
     pub evidence: String,
@@ -82,9 +83,11 @@ pub struct Diagnosis {
     pub caveats: Vec<String>,
 }
 
-pub fn diagnose(job: &Observations) -> Diagnosis {
+/// The only error is that of a budget that has run out.
+pub fn diagnose(job: &Observations, budget: &Budget) -> Result<Diagnosis> {
     let (mut findings, mut unchecked) = (Vec::new(), Vec::new());
     for (name, rule) in RULES {
+        budget.check()?;
         match rule(job) {
             Verdict::Found(finding) => findings.push((name, finding)),
             Verdict::Clear => {}
@@ -106,7 +109,7 @@ pub fn diagnose(job: &Observations) -> Diagnosis {
     if findings.is_empty() && unchecked.len() < RULES.len() {
         findings.push(("healthy", healthy(job, &caveats)));
     }
-    Diagnosis { findings, caveats }
+    Ok(Diagnosis { findings, caveats })
 }
 
 fn healthy(job: &Observations, caveats: &[String]) -> Finding {
@@ -124,7 +127,7 @@ fn healthy(job: &Observations, caveats: &[String]) -> Finding {
     }
     sentences.extend_from_slice(caveats);
     Finding {
-        severity: Severity::Info,
+        severity: Urgency::Info,
         during: job.span(),
         evidence: sentences.join(" "),
         advice: "If it still feels slow, look at the client, the network and the length of the outputs, \
@@ -138,12 +141,13 @@ mod tests {
     use super::*;
 
     fn names(job: &Observations) -> Vec<&'static str> {
-        diagnose(job).findings.iter().map(|(name, _)| *name).collect()
+        diagnose(job, &Budget::unlimited()).unwrap().findings.iter().map(|(name, _)| *name).collect()
     }
 
     #[test]
     fn healthy_names_what_it_could_not_check() {
-        let diagnosis = diagnose(&serve(1, |_, _, window| window.forget(Signal::KvCache)));
+        let diagnosis =
+            diagnose(&serve(1, |_, _, window| window.forget(Signal::KvCache)), &Budget::unlimited()).unwrap();
         let [("healthy", finding)] = diagnosis.findings.as_slice() else { panic!("{diagnosis:?}") };
         assert!(finding.evidence.contains("kv_cache_bound (needs kv_cache_usage_perc)"), "{}", finding.evidence);
     }
@@ -159,7 +163,12 @@ mod tests {
             window.hold(Signal::Waiting, 9.0);
             window.hold(Signal::Running, 10.0 + minute as f64);
         });
-        assert!(diagnose(&job).findings[0].1.evidence.contains("No rule explains why 9 requests waited"));
+        assert!(
+            diagnose(&job, &Budget::unlimited()).unwrap().findings[0]
+                .1
+                .evidence
+                .contains("No rule explains why 9 requests waited")
+        );
     }
 
     #[test]

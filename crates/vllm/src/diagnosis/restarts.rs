@@ -1,10 +1,11 @@
 //! A process ended and another took its place: its counters fell, or new series followed its own.
 
+use finelog_model::time::SCRAPE_SPREAD_MS;
+
 use super::observations::{Observations, Process, Replica};
 use super::spell::longest;
 use super::wording::{count, duration, replicas};
-use super::{Finding, Severity, Verdict};
-use crate::time::SCRAPE_SPREAD_MS;
+use super::{Finding, Urgency, Verdict};
 
 /// Ray gives a replacement a new replica name. Later than this, a newcomer to the task is taken for autoscaling.
 const RENAMED_WITHIN_MS: i64 = 600_000;
@@ -34,7 +35,7 @@ pub fn check(job: &Observations) -> Verdict {
         if restarts.len() > 1 { "up to " } else { "" },
         duration(during.1 - during.0),
     );
-    Verdict::Found(Finding { severity: Severity::Warning, during, evidence, advice: ADVICE })
+    Verdict::Found(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE })
 }
 
 /// The first process to start in the place of `ended` after its last sample.

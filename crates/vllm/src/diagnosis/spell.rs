@@ -1,7 +1,7 @@
 //! The windows in which a symptom shows, once it lasts long enough to be more than noise.
 
 use super::observations::{Observations, Replica, Signal, Window};
-use super::{Finding, Severity, Verdict, wording};
+use super::{Finding, Urgency, Verdict, wording};
 
 /// How long a symptom must last on a replica. Meeting one of the two is enough.
 #[derive(Clone, Copy)]
@@ -79,7 +79,7 @@ impl<'a> Spell<'a> {
     /// The finding whose evidence is `facts` followed by the spell's extent.
     pub fn found(&self, facts: &str, advice: &'static str) -> Verdict {
         Verdict::Found(Finding {
-            severity: if self.share >= CRITICAL_SHARE { Severity::Critical } else { Severity::Warning },
+            severity: if self.share >= CRITICAL_SHARE { Urgency::Critical } else { Urgency::Warning },
             during: longest(self.stretches()),
             evidence: format!("{facts}, {}.", self.extent()),
             advice,
@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn it_is_critical_from_half_of_the_time() {
-        assert_eq!(judged(6, &[0, 1]).unwrap().severity, Severity::Warning);
-        assert_eq!(judged(6, &[0, 1, 2]).unwrap().severity, Severity::Critical);
+        assert_eq!(judged(6, &[0, 1]).unwrap().severity, Urgency::Warning);
+        assert_eq!(judged(6, &[0, 1, 2]).unwrap().severity, Urgency::Critical);
     }
 }

@@ -4,7 +4,7 @@
 
 use super::observations::{Level, Observations, Replica, Signal, Window};
 use super::wording::{amount, count, percent, replicas};
-use super::{Finding, Severity, Verdict};
+use super::{Finding, Urgency, Verdict};
 
 const IDLE_SHARE: f64 = 0.5;
 
@@ -48,7 +48,7 @@ pub fn check(job: &Observations) -> Verdict {
         ),
         None => format!("No request was running in {scrapes} of {names}."),
     };
-    Verdict::Found(Finding { severity: Severity::Warning, during, evidence, advice: ADVICE })
+    Verdict::Found(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE })
 }
 
 fn within(replica: &Replica, (from, to): (i64, i64)) -> impl Iterator<Item = &Window> {

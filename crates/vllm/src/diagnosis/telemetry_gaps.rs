@@ -4,7 +4,7 @@ use super::observations::{Observations, Process, Replica, Signal};
 use super::restarts::successor;
 use super::spell::longest;
 use super::wording::{count, duration, replicas};
-use super::{Finding, Severity, Verdict};
+use super::{Finding, Urgency, Verdict};
 
 /// One missed scrape is common. Two in a row are a gap.
 const GAP_IN_CADENCES: f64 = 2.5;
@@ -51,7 +51,7 @@ pub fn check(job: &Observations) -> Verdict {
         if gaps.len() > 1 { "the longest lasting" } else { "lasting" },
         duration(during.1 - during.0),
     );
-    Verdict::Found(Finding { severity: Severity::Info, during, evidence, advice: ADVICE })
+    Verdict::Found(Finding { severity: Urgency::Info, during, evidence, advice: ADVICE })
 }
 
 fn was_running_at(replica: &Replica, time: i64) -> bool {

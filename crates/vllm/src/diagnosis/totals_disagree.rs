@@ -3,7 +3,7 @@
 use super::observations::{Observations, Replica, Signal, Window};
 use super::spell::{longest, stretches};
 use super::wording::{percent, replicas};
-use super::{Finding, Severity, Verdict};
+use super::{Finding, Urgency, Verdict};
 
 const TOLERANCE: f64 = 0.05;
 
@@ -114,7 +114,7 @@ impl Identity {
             percent((total - parts).abs() / f64::max(total, parts)),
             replicas(disagreeing.iter().map(|(replica, _)| replica.name.as_str())),
         );
-        Verdict::Found(Finding { severity: Severity::Warning, during: longest(spans), evidence, advice: ADVICE })
+        Verdict::Found(Finding { severity: Urgency::Warning, during: longest(spans), evidence, advice: ADVICE })
     }
 }
 

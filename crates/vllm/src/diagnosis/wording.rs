@@ -1,6 +1,6 @@
 //! Numbers and names as the evidence gives them.
 
-use crate::time::format_duration;
+use finelog_model::time::format_duration;
 
 /// Whole from ten up, and otherwise with a decimal if it has one.
 pub fn amount(value: f64) -> String {

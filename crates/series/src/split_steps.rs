@@ -1,29 +1,32 @@
-//! Sorts stored rows into a run of steps for each series.
+//! Splits stored rows into a chunk of steps for each series.
 
 use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
+use finelog_model::series::{IdentityColumns, Series};
+use finelog_vllm::spelling;
 use foldhash::HashMap;
 
-use super::{STEP_ROW, Step, StepRun};
-use crate::series::batch::{Constants, column, identity};
-use crate::series::{Selection, Series, StoredSeries};
+use crate::batch::{Constants, column, identity};
+use crate::block::Block;
+use crate::scope::Scope;
+use crate::steps::{STEP_ROW, SchedulerStep, StepChunk};
 
-pub struct Collector<'a> {
-    selection: &'a Selection,
-    /// From the identity columns to a place in `runs`, if they are those of selected steps.
+pub struct StepSplitter<'a> {
+    scope: &'a Scope,
+    /// From the identity columns to a place in `chunks`, if they are those of selected steps.
     places: HashMap<[String; 6], Option<usize>>,
-    runs: Vec<(Series, Vec<Step>)>,
+    chunks: Vec<(Series, Vec<SchedulerStep>)>,
 }
 
-impl<'a> Collector<'a> {
+impl<'a> StepSplitter<'a> {
     /// What it reads, beside the identity columns.
     pub const COLUMNS: [&'static str; 2] = ["timestamp_ms", "body_json"];
 
-    pub fn new(selection: &'a Selection) -> Self {
-        Self { selection, places: HashMap::default(), runs: Vec::new() }
+    pub fn new(scope: &'a Scope) -> Self {
+        Self { scope, places: HashMap::default(), chunks: Vec::new() }
     }
 
     pub fn add(&mut self, batch: &RecordBatch, constants: Constants<'_>) -> Result<(), ArrowError> {
@@ -46,14 +49,20 @@ impl<'a> Collector<'a> {
         self.extend(std::iter::repeat(place), times, bodies);
     }
 
-    pub fn finish(self) -> Vec<Arc<StepRun>> {
-        self.runs.into_iter().map(|(series, steps)| Arc::new(StepRun::new(Arc::new(series), steps))).collect()
+    /// The memory of what has been added.
+    pub fn bytes(&self) -> usize {
+        self.chunks.iter().map(|(series, steps)| series.heap_bytes() + size_of_val(steps.as_slice())).sum()
+    }
+
+    pub fn finish(self) -> Block {
+        let chunk = |(series, steps)| Arc::new(StepChunk::new(Arc::new(series), steps));
+        Block::of_steps(self.chunks.into_iter().map(chunk).collect())
     }
 
     fn extend(&mut self, places: impl IntoIterator<Item = Option<usize>>, times: &Int64Array, bodies: &StringArray) {
         for (place, time, body) in itertools::izip!(places, times, bodies) {
             if let Some((place, time)) = place.zip(time) {
-                self.runs[place].1.push(Step::new(time, body.unwrap_or("")));
+                self.chunks[place].1.push(SchedulerStep::new(time, body.unwrap_or("")));
             }
         }
     }
@@ -64,10 +73,11 @@ impl<'a> Collector<'a> {
             return None;
         }
         *self.places.entry(identity.map(String::from)).or_insert_with(|| {
-            let series = Series::new(StoredSeries { name, cluster, service, kind, resource_json, attributes_json });
-            self.selection.wants_job(&series).then(|| {
-                self.runs.push((series, Vec::new()));
-                self.runs.len() - 1
+            let series =
+                spelling::identify(IdentityColumns { name, cluster, service, kind, resource_json, attributes_json });
+            self.scope.wants_job(&series).then(|| {
+                self.chunks.push((series, Vec::new()));
+                self.chunks.len() - 1
             })
         })
     }

@@ -1,0 +1,132 @@
+//! Spells out the views of a statement, with the tables that its names stand for in the request's snapshot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use finelog_metric::{MetricQuery, Plan, Purpose, translate};
+use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::labels::Filter;
+use finelog_model::time::{Step, TimeRange};
+use finelog_sql::{Expansion, Macros, Statement, Views};
+use finelog_store::schema::TELEMETRY_TABLE;
+use finelog_store::{Table, TableKind};
+
+use crate::context::Context;
+use crate::request::SqlQuery;
+
+const MAX_INPUTS: usize = 64;
+
+/// The names that read the table which holds vLLM's rows.
+pub const VLLM_NAMES: [&str; 3] = [DELTAS_VIEW, STEPS_VIEW, TELEMETRY_TABLE];
+
+/// A user's SQL, with its macros expanded and its tables found.
+pub struct UserSql {
+    pub statement: Statement,
+    /// What `telemetry_v1` stands for, if the statement reads it.
+    pub vllm_table: String,
+    telemetry_tables: BTreeSet<String>,
+    /// The filters that restrict every read of telemetry.
+    filters: Vec<Filter>,
+    range: TimeRange,
+}
+
+impl UserSql {
+    pub async fn new(context: &Context, query: &SqlQuery, range: TimeRange, step: Step) -> Result<Self> {
+        let expanded = Macros { range, step, ad_hoc_filters: &query.ad_hoc_filters }.expand(&query.raw_sql)?;
+        let ad_hoc_filters = if expanded.placed_ad_hoc_filters { &[][..] } else { &query.ad_hoc_filters };
+        let (statement, filters) = (Statement::parse(expanded.sql)?, [&query.filters, ad_hoc_filters].concat());
+        let mut vllm_table = TELEMETRY_TABLE.to_owned();
+        // A view has the same columns whatever the store holds.
+        let only_describes_view = statement.described.as_deref().is_some_and(|name| name != TELEMETRY_TABLE);
+        if statement.tables().any(|name| VLLM_NAMES.contains(&name)) && !only_describes_view {
+            vllm_table = context.snapshot().telemetry(&context.budget).await?.name;
+        }
+        let mut telemetry_tables = BTreeSet::new();
+        if !filters.is_empty() {
+            let tables = stored_tables(context, &statement, query).await?.into_iter();
+            telemetry_tables
+                .extend(tables.filter(|table| table.descriptor.kind == TableKind::Telemetry).map(|table| table.name));
+        }
+        Ok(Self { statement, vllm_table, telemetry_tables, filters, range })
+    }
+
+    /// The SQL for a place that is given the answers of the `with` queries as tables.
+    pub fn reading_inputs(&self, context: &Context, views: Views) -> Result<String> {
+        self.expand(context, views, &BTreeMap::new())
+    }
+
+    /// The SQL with each `with` query's own SQL in place of its name.
+    pub async fn standalone(&self, context: &Context, views: Views, inputs: &[(&str, &Plan)]) -> Result<String> {
+        let mut subqueries = BTreeMap::new();
+        for &(name, plan) in inputs {
+            let mut sql = translate(plan, Purpose::Reading, &format!("{name}_"));
+            if views == Views::Plain {
+                sql = of_own_sql(context, sql, &plan.filters, self.range).await?;
+            }
+            subqueries.insert(name.to_owned(), sql);
+        }
+        self.expand(context, views, &subqueries)
+    }
+
+    fn expand(&self, context: &Context, views: Views, subqueries: &BTreeMap<String, String>) -> Result<String> {
+        let Self { statement, vllm_table, telemetry_tables, filters, range } = self;
+        let lookback_ms = context.shared.lookback_ms;
+        Expansion { views, table: vllm_table, telemetry_tables, range: *range, lookback_ms, filters, subqueries }
+            .apply(statement)
+    }
+}
+
+/// The stored tables that `statement` reads under their own names.
+pub async fn stored_tables(context: &Context, statement: &Statement, query: &SqlQuery) -> Result<Vec<Table>> {
+    let names: BTreeSet<&str> = statement.tables().collect();
+    let mut tables = Vec::new();
+    for name in names {
+        if VLLM_NAMES.contains(&name) || query.with.contains_key(name) {
+            continue;
+        }
+        match context.snapshot().table(name, &context.budget).await {
+            Ok(table) => tables.push(table),
+            // Whatever runs the SQL may know the name. If not, it will say so.
+            Err(error) if error.kind() == ErrorKind::Invalid => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(tables)
+}
+
+/// The queries in `with`, each with its name and with the filters of the whole query.
+pub fn inputs(query: &SqlQuery) -> Result<Vec<(&str, MetricQuery)>> {
+    if query.with.len() > MAX_INPUTS {
+        return Err(Error::limit(format!("`with` has more than the limit of {MAX_INPUTS} queries: split the query")));
+    }
+    let mut inputs = Vec::new();
+    for (name, input) in &query.with {
+        let is_word = name.starts_with(|first: char| first.is_ascii_lowercase())
+            && name.chars().all(|letter| matches!(letter, 'a'..='z' | '0'..='9' | '_'));
+        if !is_word || VLLM_NAMES.contains(&name.as_str()) {
+            return Err(Error::invalid(format!(
+                "`{name}` cannot name a query in `with`: use a new name of lower-case letters, digits and _"
+            )));
+        }
+        let filters = [&query.filters[..], &query.ad_hoc_filters, &input.filters].concat();
+        inputs.push((name.as_str(), MetricQuery { filters, ..input.clone() }));
+    }
+    Ok(inputs)
+}
+
+/// SQL that we wrote, with the view's plain SQL in place of its name. Each of its selects already tests `filters`.
+pub async fn of_own_sql(context: &Context, sql: String, filters: &[Filter], range: TimeRange) -> Result<String> {
+    let table = context.snapshot().telemetry(&context.budget).await?.name;
+    let mut statement = Statement::parse(sql)?;
+    statement.demands(filters);
+    let expansion = Expansion {
+        views: Views::Plain,
+        table: &table,
+        telemetry_tables: &BTreeSet::new(),
+        range,
+        lookback_ms: context.shared.lookback_ms,
+        filters: &[],
+        subqueries: &BTreeMap::new(),
+    };
+    expansion.apply(&statement)
+}

@@ -1,0 +1,78 @@
+//! What can be asked of a data source.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use finelog_metric::MetricQuery;
+use finelog_model::labels::Filter;
+use finelog_model::time::{Step, TimeRange, format_time};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use ts_rs::TS;
+
+/// How much of a query's SQL is enough to recognise it in a log.
+const LOGGED_SQL_CHARS: usize = 500;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub query: Query,
+    pub range: TimeRange,
+    pub step: Step,
+}
+
+#[derive(Debug, Clone)]
+pub enum Query {
+    Metric(MetricQuery),
+    Sql(SqlQuery),
+    Diagnose(Vec<Filter>),
+    LabelValues(LabelValuesQuery),
+    MetricNames(Vec<Filter>),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SqlQuery {
+    pub raw_sql: String,
+    pub format: Format,
+    pub legend: String,
+    pub filters: Vec<Filter>,
+    /// These are kept apart from `filters`, because the SQL can place them itself with a macro.
+    pub ad_hoc_filters: Vec<Filter>,
+    /// Metric queries that the SQL reads as tables.
+    pub with: BTreeMap<String, MetricQuery>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct LabelValuesQuery {
+    pub key: String,
+    /// Empty for the labels of all metrics.
+    pub metric: String,
+    pub filters: Vec<Filter>,
+}
+
+/// What a panel makes of the rows of a SQL query.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, TS)]
+#[serde(rename_all = "snake_case")]
+#[ts(rename = "SqlFormat")]
+pub enum Format {
+    #[default]
+    Table,
+    TimeSeries,
+}
+
+/// One line that tells the request from others, for a log.
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.query {
+            Query::Metric(MetricQuery { metric, function: Some(function), .. }) => write!(f, "{function} of {metric}"),
+            Query::Metric(query) => write!(f, "metric {}", query.metric),
+            Query::Sql(query) => {
+                let start: String = query.raw_sql.chars().take(LOGGED_SQL_CHARS).collect();
+                write!(f, "SQL `{}`", start.split_whitespace().format(" "))
+            }
+            Query::Diagnose(_) => write!(f, "diagnosis"),
+            Query::LabelValues(query) => write!(f, "values of {}", query.key),
+            Query::MetricNames(_) => write!(f, "metric names"),
+        }?;
+        write!(f, " from {} to {}", format_time(self.range.from()), format_time(self.range.to()))
+    }
+}

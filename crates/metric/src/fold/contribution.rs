@@ -1,0 +1,153 @@
+//! Folds one producer into what it adds to its group.
+
+use std::sync::Arc;
+
+use finelog_model::budget::{Budget, Reservation};
+use finelog_model::error::Result;
+use finelog_model::read::StoredSeries;
+use finelog_model::series::{SampleType, Series};
+use finelog_series::{Producer, Track, Tracks};
+
+use super::ending::Ending;
+use super::group::Column;
+use super::observation;
+use super::sums::{self, Stretches, Sums};
+use crate::bare_lines::{POINT_BYTES, Points};
+use crate::plan::{Operation, Plan, Statistic};
+use crate::survey::Tally;
+
+pub enum Contribution {
+    Sums(Column, Sums),
+    /// How a counter ended, and its last delta per millisecond.
+    LastRate(Ending, Option<f64>),
+    /// Gauges are combined moment by moment, so none can be folded alone.
+    Gauge(StoredSeries),
+    /// Each observation, with the start of its step.
+    Observations(Points),
+}
+
+pub struct FoldedProducer {
+    /// The values of the labels that the plan groups by.
+    pub labels: Vec<String>,
+    pub contributions: Vec<Contribution>,
+    pub tallies: Vec<Tally>,
+    /// Pays for the contributions.
+    pub memory: Reservation,
+}
+
+/// The series of a producer that pass the plan's filters, in the shape that their type is folded from.
+pub enum Unpacked {
+    /// Still in their chunks, since all of a group's gauges must be at hand at once.
+    Gauges(Vec<StoredSeries>),
+    Tracks(Tracks),
+}
+
+impl Unpacked {
+    pub fn new(producer: Producer, plan: &Plan, budget: &Budget) -> Result<Self> {
+        budget.check()?;
+        if producer.series().all(|series| series.sample_type == SampleType::Gauge) {
+            let mut gauges = producer.into_members();
+            gauges.retain(|gauge| gauge.series.matches(&plan.filters));
+            return Ok(Self::Gauges(gauges));
+        }
+        let mut unpacked = producer.tracks(budget)?;
+        unpacked.tracks.retain(|track| track.series.matches(&plan.filters));
+        Ok(Self::Tracks(unpacked))
+    }
+
+    pub fn tallies(&self, plan: &Plan) -> Vec<Tally> {
+        match self {
+            Self::Gauges(gauges) => gauges.iter().map(|gauge| Tally::of_gauge(gauge, plan)).collect(),
+            Self::Tracks(Tracks { tracks, .. }) => {
+                // A finite bucket whose scrapes are those of the count or the sum has nothing of its own to tell.
+                let is_implied = |track: &Track| {
+                    track.series.le.is_some_and(f64::is_finite)
+                        && tracks
+                            .last()
+                            .is_some_and(|last| last.series.le.is_none() && Arc::ptr_eq(&track.states, &last.states))
+                };
+                tracks.iter().filter(|track| !is_implied(track)).map(|track| Tally::of(track, plan)).collect()
+            }
+        }
+    }
+
+    pub fn fold(self, plan: &Plan, budget: &Budget) -> Result<FoldedProducer> {
+        let tallies = self.tallies(plan);
+        let (names, types) = plan.rows();
+        let is_input = |series: &Series| names.contains(&series.name) && types.contains(&series.sample_type);
+        let labels_of = |series: &Series| plan.group_by.iter().map(|key| series.label(key).to_owned()).collect();
+        let (labels, mut contributions) = match self {
+            Self::Gauges(mut gauges) => {
+                gauges.retain(|gauge| is_input(&gauge.series));
+                (
+                    gauges.first().map(|gauge| labels_of(&gauge.series)),
+                    gauges.into_iter().map(Contribution::Gauge).collect(),
+                )
+            }
+            Self::Tracks(Tracks { mut tracks, memory: _paid }) => {
+                tracks.retain(|track| is_input(&track.series));
+                (tracks.first().map(|track| labels_of(&track.series)), contributions(plan, &tracks))
+            }
+        };
+        contributions.retain(|contribution| contribution.points() != Some(0));
+        let memory =
+            budget.reserve(contributions.iter().filter_map(Contribution::points).sum::<usize>() * POINT_BYTES)?;
+        Ok(FoldedProducer { labels: labels.unwrap_or_default(), contributions, tallies, memory })
+    }
+}
+
+impl Contribution {
+    /// How many points it has, if it is made of points.
+    fn points(&self) -> Option<usize> {
+        match self {
+            Self::Sums(_, sums) => Some(sums.steps.len()),
+            Self::Observations(points) => Some(points.len()),
+            Self::LastRate(..) | Self::Gauge(_) => None,
+        }
+    }
+}
+
+/// `tracks` are the plan's rows of one producer: one series, a count and a sum, or buckets.
+fn contributions(plan: &Plan, tracks: &[Track]) -> Vec<Contribution> {
+    let Some(track) = tracks.first() else { return Vec::new() };
+    let mean_of =
+        |(counts, totals)| vec![Contribution::Sums(Column::Count, counts), Contribution::Sums(Column::Total, totals)];
+    match &plan.operation {
+        Operation::Increase => vec![Contribution::Sums(Column::Total, sums::deltas(plan, track))],
+        Operation::Lifetime => vec![Contribution::Sums(Column::Total, sums::increments(plan, track))],
+        Operation::Rate => {
+            let last_rate = Ending::of_track(track, plan.range).map(|(ending, last)| {
+                let per_ms =
+                    last.delta.zip(last.previous_time).map(|(delta, start)| delta / (last.time - start) as f64);
+                Contribution::LastRate(ending, per_ms)
+            });
+            last_rate.into_iter().chain([Contribution::Sums(Column::Total, sums::spread_deltas(plan, track))]).collect()
+        }
+        Operation::Snapshots(Statistic::Mean) => match tracks {
+            [count, sum] => mean_of(sums::paired_deltas(plan, count, sum)),
+            // The survey warns of a producer that lacks one of the two.
+            _ => Vec::new(),
+        },
+        Operation::Snapshots(_) => {
+            let shared = Stretches::of(plan, track);
+            let bucket = |track: &Track| {
+                let deltas = if shared.fits(track) { shared.deltas(track) } else { sums::deltas(plan, track) };
+                Some(Contribution::Sums(Column::Bucket(track.series.le?), deltas))
+            };
+            tracks.iter().filter_map(bucket).collect()
+        }
+        Operation::Observations(Statistic::Mean) => mean_of(observation::count_and_sum(plan, track, |value| value)),
+        Operation::Observations(Statistic::ShareBelow(threshold)) => {
+            mean_of(observation::count_and_sum(plan, track, |value| f64::from(value <= *threshold)))
+        }
+        Operation::Observations(Statistic::Heatmap) => {
+            let buckets = observation::buckets(plan, track).into_iter();
+            buckets.map(|(le, counts)| Contribution::Sums(Column::Bucket(le), counts)).collect()
+        }
+        Operation::Observations(Statistic::Quantiles { .. }) => {
+            vec![Contribution::Observations(observation::in_steps(plan, track))]
+        }
+        // The rows of such a plan are gauges, which never become tracks.
+        Operation::Gauge(..) => Vec::new(),
+    }
+}

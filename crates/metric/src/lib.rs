@@ -1,0 +1,26 @@
+//! Metric queries: a function of one metric, such as its rate or its quantiles, by labels and over time.
+//!
+//! A [`MetricQuery`] is checked against the [`Form`] of its metric's rows, which gives a [`Plan`]. A plan has two
+//! twins. [`translate`] writes it as SQL, which users read, and which a Finelog server and workers run. [`Input::fold`]
+//! computes the same answer straight from the samples. The SQL is the specification, and tests in `engine` hold the two
+//! equal.
+
+mod bare_lines;
+mod fold;
+pub mod form;
+mod input;
+pub mod legend;
+pub mod plan;
+mod query;
+pub mod survey;
+#[cfg(test)]
+mod tests;
+mod translate;
+
+pub use bare_lines::BareLines;
+pub use fold::Folded;
+pub use form::Form;
+pub use input::Input;
+pub use plan::Plan;
+pub use query::{Aggregation, Function, MetricQuery};
+pub use translate::{Purpose, translate};

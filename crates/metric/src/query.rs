@@ -1,0 +1,55 @@
+//! What a metric query asks for. `docs/querying.md` describes each field.
+
+use finelog_model::labels::Filter;
+use serde::{Deserialize, Serialize};
+use ts_rs::TS;
+
+#[derive(Debug, Clone, Default)]
+pub struct MetricQuery {
+    /// The name, in any spelling.
+    pub metric: String,
+    /// `None` means the default for the metric's form.
+    pub function: Option<Function>,
+    pub aggregation: Option<Aggregation>,
+    pub quantiles: Vec<f64>,
+    pub threshold: Option<f64>,
+    pub bounds: bool,
+    pub cumulative: bool,
+    pub filters: Vec<Filter>,
+    pub group_by: Vec<String>,
+    pub instant: bool,
+    pub legend: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize, TS)]
+#[serde(rename_all = "snake_case")]
+#[ts(rename = "MetricFunction")]
+pub enum Function {
+    Rate,
+    Increase,
+    Lifetime,
+    Avg,
+    Min,
+    Max,
+    Last,
+    Quantile,
+    Mean,
+    ShareBelow,
+    Heatmap,
+}
+
+/// How gauges are combined across series.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, TS)]
+#[serde(rename_all = "snake_case")]
+pub enum Aggregation {
+    Sum,
+    Avg,
+    Min,
+    Max,
+}
+
+impl std::fmt::Display for Function {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

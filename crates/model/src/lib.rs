@@ -1,0 +1,15 @@
+//! The types that every other crate shares, and two of the seams between them: the [`budget`] of a request, and the
+//! interface through which series are [`read`].
+
+pub mod answer;
+pub mod budget;
+pub mod chunk;
+pub mod error;
+pub mod label_sql;
+pub mod labels;
+pub mod limits;
+pub mod names;
+pub mod quote;
+pub mod read;
+pub mod series;
+pub mod time;

@@ -1,0 +1,119 @@
+//! The read interface over a snapshot of a store, whose samples are in files or on a Finelog server.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use finelog_model::budget::{Budget, Reservation};
+use finelog_model::chunk::Chunk;
+use finelog_model::error::{Error, Result};
+use finelog_model::read::{Selected, Selector, SeriesReader, Sighting};
+use finelog_model::series::Series;
+use finelog_model::time::TimeRange;
+use finelog_store::{Snapshot, TableKind};
+
+use crate::block::{Block, Visit};
+use crate::cache::SeriesCache;
+use crate::scope::Scope;
+use crate::server;
+use crate::steps::StepChunk;
+
+#[derive(Debug, Clone)]
+pub struct StoreReader {
+    snapshot: Snapshot,
+    cache: Arc<SeriesCache>,
+}
+
+#[async_trait]
+impl SeriesReader for StoreReader {
+    async fn select(&self, selector: &Selector, budget: &Budget) -> Result<Selected> {
+        let (chunks, memory) = self.chunks(selector, &Scope::of(selector), budget).await?;
+        Ok(Selected::from_chunks(chunks, selector.range, memory))
+    }
+
+    async fn list(&self, selector: &Selector, budget: &Budget) -> Result<Vec<Sighting>> {
+        let (chunks, _memory) = self.chunks(selector, &Scope::of(selector).without_samples(), budget).await?;
+        Ok(chunks.iter().map(|chunk| Sighting::from(&**chunk)).collect())
+    }
+}
+
+impl StoreReader {
+    pub fn new(snapshot: Snapshot, cache: Arc<SeriesCache>) -> Self {
+        Self { snapshot, cache }
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// The chunks of these jobs' scheduler steps that have any in `range`, in no order, and what pays for them.
+    ///
+    /// `None` means any job.
+    pub async fn steps(
+        &self,
+        jobs: Option<BTreeSet<String>>,
+        range: TimeRange,
+        budget: &Budget,
+    ) -> Result<(Vec<Arc<StepChunk>>, Reservation)> {
+        let (mut kept, mut memory) = (Vec::new(), budget.reservation());
+        let mut keep = |block: &Block| {
+            let start = kept.len();
+            kept.extend(block.steps.iter().filter(|chunk| !chunk.within(range).is_empty()).cloned());
+            memory.claim(&block.memory, kept[start..].iter().map(|chunk| chunk.heap_bytes()).sum())
+        };
+        self.visit_blocks(None, range, &Scope::of_steps(jobs), budget, &mut keep).await?;
+        Ok((kept, memory))
+    }
+
+    /// The chunks in `scope` that overlap the selector's range and pass its filters, and what pays for them.
+    async fn chunks(
+        &self,
+        selector: &Selector,
+        scope: &Scope,
+        budget: &Budget,
+    ) -> Result<(Vec<Arc<Chunk>>, Reservation)> {
+        // A series is in many blocks, and is tested once. Holding it keeps its address from being used for another.
+        let mut verdicts: foldhash::HashMap<usize, (Arc<Series>, bool)> = foldhash::HashMap::default();
+        let mut is_wanted = |chunk: &&Arc<Chunk>| {
+            let (series, filters) = (&chunk.series, &selector.filters);
+            let test = || (Arc::clone(series), series.matches(filters));
+            selector.range.overlaps(chunk.first, chunk.last)
+                && verdicts.entry(Arc::as_ptr(series).addr()).or_insert_with(test).1
+        };
+        let (mut kept, mut memory) = (Vec::new(), budget.reservation());
+        let mut keep = |block: &Block| {
+            let start = kept.len();
+            kept.extend(block.chunks.iter().filter(&mut is_wanted).cloned());
+            let bytes = match &kept[start..] {
+                all if all.len() == block.chunks.len() => block.memory.size(),
+                some => some.iter().map(|chunk| chunk.heap_bytes()).sum(),
+            };
+            memory.claim(&block.memory, bytes)
+        };
+        self.visit_blocks(selector.table.as_deref(), selector.range, scope, budget, &mut keep).await?;
+        Ok((kept, memory))
+    }
+
+    async fn visit_blocks(
+        &self,
+        table: Option<&str>,
+        range: TimeRange,
+        scope: &Scope,
+        budget: &Budget,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        let table = match table {
+            Some(name) => self.snapshot.table(name, budget).await?,
+            None => self.snapshot.telemetry(budget).await?,
+        };
+        if table.descriptor.kind != TableKind::Telemetry {
+            return Err(Error::invalid(format!("the table {} holds no metrics: read it with SQL", table.name)));
+        }
+        match table.location().server() {
+            Some(client) => {
+                server::visit_blocks(client, &table, range, scope, &self.cache.interner, budget, visit).await
+            }
+            None => self.cache.visit_blocks(&table, range, scope, budget, visit).await,
+        }
+    }
+}

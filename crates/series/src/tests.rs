@@ -1,0 +1,128 @@
+//! Reads files that the tests write, through the read interface.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use finelog_model::budget::{Budget, Counted, MemoryPool};
+use finelog_model::error::ErrorKind;
+use finelog_model::limits::Limits;
+use finelog_model::read::{Selector, SeriesReader};
+use finelog_model::time::TimeRange;
+use finelog_store::{Access, Allowed, Location, Snapshot, Store};
+use itertools::Itertools;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
+
+use crate::{Decoding, SeriesCache, StoreReader};
+
+const ROWS: i64 = 900;
+
+/// Row `nth` is at that time and has that value, unless it is a seventh, which has none. Every fifth has no cluster.
+fn write(root: &Path, order: &[i64], properties: WriterProperties) {
+    let text = |of: fn(i64) -> Option<String>| Arc::new(order.iter().map(|nth| of(*nth)).collect::<StringArray>());
+    let columns: [(&str, ArrayRef); 8] = [
+        ("timestamp_ms", Arc::new(Int64Array::from(order.to_vec()))),
+        ("value", Arc::new(order.iter().map(|nth| (nth % 7 > 0).then_some(*nth as f64)).collect::<Float64Array>())),
+        ("name", text(|nth| Some(["a", "b", "c"][nth as usize % 3].into()))),
+        ("cluster", text(|nth| (nth % 5 > 0).then(|| "east".into()))),
+        ("resource_attributes_json", text(|nth| Some(format!(r#"{{"task_id":"{}"}}"#, nth % 4)))),
+        ("attributes_json", text(|_| Some("{}".into()))),
+        ("service", text(|_| Some("vllm".into()))),
+        ("kind", text(|_| Some("gauge".into()))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let file = std::fs::File::create(root.join("rows.parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(properties)).unwrap();
+    writer.write(&batch).unwrap();
+    writer.close().unwrap();
+}
+
+fn small_pages() -> WriterPropertiesBuilder {
+    let zstd = Compression::ZSTD(ZstdLevel::default());
+    WriterProperties::builder().set_compression(zstd).set_write_batch_size(10).set_data_page_row_count_limit(70)
+}
+
+fn reader(root: &Path, decoding: Decoding) -> StoreReader {
+    let location = Location::open(root.to_str().unwrap(), &Access::default(), &Allowed::default()).unwrap();
+    StoreReader::new(Snapshot::of(&Store::new(location, None, 1 << 20)), SeriesCache::new(1 << 20, decoding))
+}
+
+fn series_named_b() -> Selector {
+    Selector::new(Some(BTreeSet::from(["b".to_owned()])), Vec::new(), TimeRange::ALL)
+}
+
+/// A store with the rows in time order.
+fn store() -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    write(root.path(), &(0..ROWS).collect_vec(), small_pages().build());
+    root
+}
+
+#[tokio::test]
+async fn both_decoders_give_the_stored_samples_in_each_encoding() {
+    let expected = (0..ROWS)
+        .filter(|nth| nth % 3 == 1 && nth % 7 > 0)
+        .map(|nth| (nth, nth as f64, (nth % 4).to_string(), if nth % 5 > 0 { "east" } else { "local" }.to_owned()));
+    // Each encoding, with the number of its row groups that the page decoder must read by itself.
+    let encodings = [
+        (small_pages(), 1),
+        (small_pages().set_max_row_group_row_count(Some(450)), 2),
+        // The dictionaries of times and values give way to plain pages.
+        (small_pages().set_dictionary_page_size_limit(1200), 1),
+        // So do those of the texts.
+        (small_pages().set_dictionary_page_size_limit(8), 0),
+        (small_pages().set_writer_version(WriterVersion::PARQUET_2_0), 0),
+        (small_pages().set_compression(Compression::SNAPPY), 0),
+    ];
+    let orders = [(0..ROWS).collect_vec(), (0..ROWS).sorted_by_key(|nth| nth % 3).collect_vec()];
+    for ((nth, (properties, by_page)), order) in encodings.into_iter().enumerate().cartesian_product(&orders) {
+        let root = tempfile::tempdir().unwrap();
+        write(root.path(), order, properties.build());
+        for (decoding, by_page) in [(Decoding::Fastest, by_page), (Decoding::ArrowOnly, 0)] {
+            let budget = Budget::unlimited();
+            let selected = reader(root.path(), decoding).select(&series_named_b(), &budget).await.unwrap();
+            let found = selected.series.iter().flat_map(|stored| {
+                let label = |key| stored.series.label(key).to_owned();
+                stored.cursor().map(move |(time, value)| (time, value, label("task_id"), label("cluster")))
+            });
+            let context = format!("encoding {nth}, {decoding:?}");
+            assert_eq!(
+                found.sorted_by_key(|sample| sample.0).collect_vec(),
+                expected.clone().collect_vec(),
+                "{context}"
+            );
+            assert_eq!(budget.usage().get(Counted::GroupsReadByPage), by_page, "{context}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn queries_that_hold_the_same_cached_samples_pay_for_them_once() {
+    let (root, pool) = (store(), MemoryPool::new(1 << 20));
+    let reader = reader(root.path(), Decoding::Fastest);
+    let select = async || reader.select(&series_named_b(), &Budget::new(Limits::default(), &pool)).await.unwrap();
+    let first = select().await;
+    let (used, samples) = (pool.used(), first.series.iter().map(|stored| stored.len()).sum::<usize>());
+    assert!(used >= 8 * samples, "{used} bytes for {samples} samples");
+    let second = select().await;
+    assert_eq!(pool.used(), used);
+    drop((first, second));
+    assert_eq!(pool.used(), 0);
+}
+
+#[tokio::test]
+async fn one_query_running_out_of_its_budget_does_not_fail_another_that_waits_for_the_same_block() {
+    let root = store();
+    let cramped = Budget::alone(Limits { memory_bytes: 1000, ..Limits::default() });
+    let late = Budget::alone(Limits { timeout: Duration::ZERO, ..Limits::default() });
+    for (budget, kind) in [(cramped, ErrorKind::TooLarge), (late, ErrorKind::Timeout)] {
+        let (reader, selector, ample) = (reader(root.path(), Decoding::Fastest), series_named_b(), Budget::unlimited());
+        let (failed, answered) = tokio::join!(reader.select(&selector, &budget), reader.select(&selector, &ample));
+        assert_eq!(failed.unwrap_err().kind(), kind);
+        assert_eq!(answered.unwrap().series.len(), 8);
+    }
+}

@@ -1,0 +1,12 @@
+//! All that is done to SQL before it is planned: macros, checks, and the expansion of views.
+
+mod expand;
+mod hints;
+mod macros;
+mod size_limits;
+mod statement;
+mod tokens;
+
+pub use expand::{Expansion, Views};
+pub use macros::{MACROS, Macro, Macros};
+pub use statement::{Statement, parse_one};
