@@ -1,28 +1,40 @@
-# Builds, caches and installed test tools live outside the checkout, so that clones share them.
+# Installed test tools live outside the checkout, so that clones share them. .cargo/config.toml does the same for builds.
 export FINELOG_CACHE ?= $(HOME)/.cache/finelog
-export CARGO_TARGET_DIR ?= $(FINELOG_CACHE)/target
+CARGO_TARGET_DIR ?= target
 
 OS := $(shell uname -s | tr A-Z a-z)
 ARCH := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 BINARY := dist/gpx_finelog_$(OS)_$(ARCH)
 # Grafana's image is Alpine. Given only to the last step, the flag costs no second build of DataFusion.
 STATIC := $(if $(filter linux,$(OS)),-C target-feature=+crt-static)
-# Tests and lints share the release build's dependencies, but need not optimise this crate.
-QUICK := --release --locked --config profile.release.package.finelog-datasource.opt-level=0
+MUSL := $(shell uname -m)-unknown-linux-musl
+QUICK_BINARY := build/gpx_finelog_quick
+PROGRAM := --locked --package finelog-datasource --bin gpx_finelog
 NPM := npm --prefix frontend
 NODE_MODULES := frontend/node_modules/.package-lock.json
 PYTHON_BIN = "$$(tests/e2e/install)/bin"
 
-.PHONY: build backend frontend demo test e2e lint format bench package clean
+# Copies a built program into place in one step, since the old one may be running.
+install = mkdir -p $(dir $(2)) && cp "$(CARGO_TARGET_DIR)/$(1)/gpx_finelog" $(2).new && mv $(2).new $(2)
+
+.PHONY: build backend release-backend quick frontend demo test e2e e2e-quick lint format generate bench package clean
 .NOTPARALLEL:
 
 build: backend frontend
 
 backend:
-	cargo rustc --release --locked --bin gpx_finelog -- $(STATIC)
-	mkdir -p dist
-	cp "$(CARGO_TARGET_DIR)/release/gpx_finelog" $(BINARY).new
-	mv $(BINARY).new $(BINARY)
+	cargo rustc $(PROGRAM) --config .cargo/optimized.toml -- -C strip=symbols $(STATIC)
+	$(call install,debug,$(BINARY))
+
+# musl is made for static linking, but it needs all dependencies compiled again. So only releases use it.
+release-backend:
+	if [ $(OS) = linux ] && [ -d "$$(rustc --print target-libdir --target $(MUSL))" ]; then \
+		cargo build $(PROGRAM) --release --target $(MUSL) && $(call install,$(MUSL)/release,$(BINARY)); \
+	else $(MAKE) backend; fi
+
+quick:
+	cargo build $(PROGRAM)
+	$(call install,debug,$(QUICK_BINARY))
 
 frontend: $(NODE_MODULES)
 	$(NPM) run build
@@ -34,7 +46,7 @@ demo: build
 	scripts/demo $(BINARY)
 
 test: $(NODE_MODULES)
-	cargo test $(QUICK) --lib
+	cargo test --locked
 	$(NPM) test
 
 e2e: build
@@ -43,27 +55,38 @@ e2e: build
 	bin=$(PYTHON_BIN) && cd tests/e2e && "$$bin/pytest"
 	$(NPM) run e2e
 
+# Without the load test and the tests of the zip, which need the optimised binary. TESTS picks pytest's tests.
+e2e-quick: export FINELOG_BINARY := $(CURDIR)/$(QUICK_BINARY)
+e2e-quick: quick
+	$(if $(TESTS),,go -C tests/host test -count=1 -short ./...)
+	bin=$(PYTHON_BIN) && cd tests/e2e && "$$bin/pytest" --ignore test_package.py $(TESTS)
+
 lint: $(NODE_MODULES)
 	cargo fmt --check
-	cargo clippy $(QUICK) --all-targets -- -D warnings
+	cargo clippy --locked --all-targets -- -D warnings
+	scripts/check-builds
 	$(NPM) run lint
 	$(NPM) run typecheck
 	go -C tests/host vet ./...
 	test -z "$$(gofmt -l tests/host | tee /dev/stderr)"
-	bin=$(PYTHON_BIN) && "$$bin/ruff" check benches tests/e2e && "$$bin/ruff" format --check benches tests/e2e \
+	bin=$(PYTHON_BIN) && "$$bin/ruff" check benches scripts tests/e2e && "$$bin/ruff" format --check benches scripts tests/e2e \
 		&& cd tests/e2e && "$$bin/mypy"
 
 format: $(NODE_MODULES)
 	cargo fmt
 	$(NPM) run format
 	gofmt -w tests/host
-	$(PYTHON_BIN)/ruff format benches tests/e2e
+	$(PYTHON_BIN)/ruff format benches scripts tests/e2e
+
+generate: $(NODE_MODULES)
+	FINELOG_GENERATE=1 cargo test --locked --package finelog-engine the_frontends_types
+	$(NPM) run dashboards
 
 bench: backend
 	benches/run
 
-package: build
+package: release-backend frontend
 	scripts/package
 
 clean:
-	rm -rf dist build
+	rm -rf dist build target

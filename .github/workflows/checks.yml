@@ -40,12 +40,6 @@ jobs:
           rustup toolchain install stable --profile minimal --component clippy,rustfmt
           rustup default stable
           echo "version=$(rustc --version | cut -d ' ' -f 2)" >> "$GITHUB_OUTPUT"
-      - name: Install musl, because the tests of the zip need a static binary
-        if: matrix.targets == 'e2e'
-        run: |
-          rustup target add x86_64-unknown-linux-musl
-          sudo apt-get update -qq
-          sudo apt-get install -y -qq --no-install-recommends musl-tools
       - uses: actions/setup-node@v5
         with:
           node-version: 22
