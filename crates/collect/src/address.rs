@@ -24,7 +24,7 @@ pub fn client(timeout: Duration) -> reqwest::ClientBuilder {
     reqwest::Client::builder().timeout(timeout).user_agent(concat!("gpx_finelog/", env!("CARGO_PKG_VERSION")))
 }
 
-/// Why a request got no whole answer.
+/// Turns a failed request into an error that gives its root cause, and leaves out the address.
 pub fn failure(error: reqwest::Error, timeout: Duration) -> Error {
     if error.is_timeout() {
         return Error::source(format!("no answer within {}", format_duration(timeout.as_millis() as i64)));

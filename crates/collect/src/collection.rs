@@ -19,7 +19,7 @@ use super::queue::Queue;
 use super::replica::{DEFAULT_REPLICA, Replica};
 use super::report::{Reporter, Trouble, counted};
 
-/// About an hour of a serve with 1,000 series, in some 50 MB.
+/// The queue's capacity. It holds about an hour of a serve with 1,000 series, in some 50 MB.
 const QUEUE_ROWS: usize = 250_000;
 
 /// How long a stop waits for the log's last lines.
@@ -34,7 +34,7 @@ pub struct Collection {
     pub job: String,
     pub replica: Option<String>,
     pub endpoints: Vec<String>,
-    /// `-` is standard input.
+    /// The log to follow, where `-` means standard input.
     pub log: Option<PathBuf>,
     pub interval: Duration,
 }
@@ -58,13 +58,14 @@ impl Collection {
 
         let stopping = Arc::new(AtomicBool::new(false));
         let (log_ended, log_end) = oneshot::channel();
-        // If there is a log, its thread drops the sender without a word only when it panics.
+        // The log's thread drops the sender without sending an outcome only when it panics.
         let has_log = log.is_some();
         let unreported = move || if has_log { Err(Error::internal("the reader of the log panicked")) } else { Ok(()) };
         let mut log_end = pin!(async { log_end.await.unwrap_or_else(|_| unreported()) });
         if let Some(source) = log {
             let (queue, reporter, stopping) = (Arc::clone(&queue), reporter.clone(), Arc::clone(&stopping));
-            // Not one of the runtime's threads, which it would wait for while they block on a silent pipe.
+            // This gets its own thread, because at shutdown the runtime would wait for one that is blocked on a silent
+            // pipe.
             std::thread::spawn(move || log_ended.send(LiveLog::follow(source, replica, queue, &reporter, stopping)));
         } else {
             drop(log_ended);

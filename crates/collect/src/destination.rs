@@ -25,7 +25,7 @@ pub enum Destination {
 #[derive(Debug, Default)]
 pub struct Receipt {
     pub written: usize,
-    /// Rows that the destination had already.
+    /// The number of rows that were skipped because the destination had them already.
     pub repeated: usize,
     /// Rows that the destination will never take, and why.
     pub refused: Option<(usize, Error)>,
@@ -43,12 +43,14 @@ impl Destination {
             return Err(Error::invalid(format!("--to: write http://{to} for a server, or ./{to} for a directory")));
         }
         refuse_to_hide(Path::new(to)).await?;
-        // Once it is handled, passing a limit on file sizes is an error like a full disk, and not the process's end.
+        // With SIGXFSZ handled, passing the limit on file sizes is an error like a full disk, and does not end the
+        // process.
         drop(tokio::signal::unix::signal(libc::SIGXFSZ.into()).map_err(Error::internal)?);
         Ok(Self::Directory(Directory::open(Path::new(to))?, Trouble::new(reporter.clone())))
     }
 
-    /// Takes some of the first `rows`, at least one. After an error it has taken none, and can be called again.
+    /// Writes at least one of the first `rows`, and removes those from the list. After an error it has removed none,
+    /// and can be called again.
     pub async fn write(&mut self, rows: &mut Vec<Row>) -> Result<Receipt> {
         match self {
             Self::Directory(directory, merge_trouble) => block_in_place(|| {

@@ -19,9 +19,9 @@ use super::row::Row;
 use super::segment::{DRAFT_ENDING, RowOrder, write_segment};
 use super::stored_segment::StoredSegment;
 
-/// This many neighbours of one level become one segment of the next.
+/// This many neighbouring segments of one level are merged into one segment of the next.
 const MERGE_WIDTH: usize = 8;
-/// A merge holds its rows in memory.
+/// Merged segments are limited to this many rows, because a merge holds its rows in memory.
 const MAX_MERGED_ROWS: i64 = 1 << 19;
 
 const LOCK_FILE: &str = ".gpx_finelog.lock";
@@ -29,9 +29,9 @@ const SERVER_CATALOG: &str = "_finelog_catalog.sqlite";
 
 pub struct Directory {
     table: PathBuf,
-    /// Held until the process ends, however it ends.
+    /// The lock that keeps other writers out. The system releases it however the process ends.
     _lock: File,
-    /// In the order of `seq`.
+    /// The table's live segments, in the order of `seq`.
     segments: Vec<StoredSegment>,
     /// The inputs of merges. They stay until the next write, so that a reader in mid-listing misses nothing.
     replaced: Vec<PathBuf>,
@@ -104,12 +104,13 @@ impl Directory {
         })
     }
 
-    /// Readers ignore repeats anyway. This keeps plain counts right too, and a reread log from growing the store.
+    /// Returns those of `rows` that the table does not hold yet. Readers ignore repeats anyway, but this keeps plain
+    /// counts right too, and keeps a log that is read again from growing the store.
     fn unstored(&mut self, rows: &[Row]) -> Result<Vec<Row>> {
         let mut missing: HashSet<(&str, i64)> = rows.iter().map(|row| (&*row.batch_id, row.record_index)).collect();
         let batch_ids: HashSet<&str> = rows.iter().map(|row| &*row.batch_id).collect();
         let times: Vec<i64> = rows.iter().map(|row| row.timestamp_ms).dedup().collect();
-        // Removing old segments is how a store is trimmed.
+        // Users trim a store by deleting old segments, so some may be gone.
         self.segments.retain(|segment| segment.path.try_exists().unwrap_or(true));
         for segment in &self.segments {
             if segment.ours && times.iter().any(|time| segment.times.contains(time)) {
@@ -137,7 +138,7 @@ impl Drop for Directory {
     }
 }
 
-/// Rows are numbered again in a merge, so the inputs must number theirs without a gap.
+/// Whether `inputs` can be merged. A merge numbers its rows again, so the inputs' numbers must have no gap.
 fn can_merge(inputs: &[StoredSegment]) -> bool {
     inputs.iter().all(|input| input.ours)
         && inputs.iter().map(|input| input.level).all_equal()
@@ -200,7 +201,7 @@ fn lock(table: &Path) -> Result<File> {
     let mut file = File::options().create(true).append(true).open(&path).map_err(cannot_lock)?;
     match file.try_lock() {
         Ok(()) => {
-            // The number only improves a message, so a full disk is not yet a reason to stop.
+            // The process id only improves a message, so a full disk is not yet a reason to stop.
             let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
             Ok(file)
         }

@@ -21,7 +21,7 @@ use super::scrape::{Page, PageReader, Scrape, remove_repeats};
 use super::series::SeriesPool;
 use super::snapshots::Snapshots;
 
-/// A Ray node's page is a few MiB.
+/// A larger page is refused. Even a Ray node's page is only a few MiB.
 const MAX_PAGE_BYTES: usize = 128 << 20;
 
 const METRICS_PATH: &str = "/metrics";
@@ -45,7 +45,7 @@ impl Endpoint {
         urls.into_iter().zip(names).map(endpoint).collect()
     }
 
-    /// Never ends. A scrape that fails is reported and recorded, and the next is tried.
+    /// Scrapes at each interval, and never returns. A failed scrape is reported and recorded, and the next is tried.
     pub async fn scrape_forever(self, queue: Arc<Queue>, reporter: Reporter) {
         let reporter = reporter.about(address::shown(&self.url));
         let (mut outage, mut flaws) = (Trouble::new(reporter.clone()), Trouble::new(reporter.clone()));
@@ -68,7 +68,7 @@ impl Endpoint {
                     if !warnings.is_empty() {
                         flaws.raise(warnings.join("; "));
                     }
-                    // Time is the collector's, as in Finelog's own, whatever the page says.
+                    // As in Finelog's own collector, samples get the time of the scrape, whatever the page says.
                     samples.iter_mut().for_each(|sample| sample.timestamp_ms = None);
                     snapshots.scraped(&Scrape { time_ms, samples, oversized }, queue.take_losses())
                 }
@@ -82,7 +82,7 @@ impl Endpoint {
         }
     }
 
-    /// The page, and when it began to arrive.
+    /// Fetches the page, and returns it with the time at which it began to arrive.
     async fn fetch(&self) -> Result<(i64, Page)> {
         let failure = |error| address::failure(error, timeout(self.interval));
         let request = self.client.get(self.url.clone()).header(ACCEPT, "text/plain;version=0.0.4,*/*;q=0.1");
@@ -134,7 +134,7 @@ fn replica_names(urls: &[Url], replica: Option<&str>) -> Result<Vec<String>> {
         url[Position::BeforeHost..Position::AfterPath].trim_end_matches('/').trim_end_matches(METRICS_PATH)
     }
     let name = |url: &Url| {
-        // A query can hold a secret, and a name is stored and shown.
+        // A URL's query can hold a secret, and a name is stored and shown, so the name gets only its hash.
         let query = url.query().filter(|_| urls.iter().filter(|other| place(other) == place(url)).count() > 1);
         let digest =
             query.map(|query| format!("{:08x}", Uuid::new_v5(&Uuid::NAMESPACE_URL, query.as_bytes()).as_fields().0));

@@ -23,17 +23,17 @@ pub enum Entry<'a> {
 #[derive(Debug, PartialEq)]
 pub struct SampleLine<'a> {
     pub name: Cow<'a, str>,
-    /// Sorted by key, each key once.
+    /// The labels are sorted by key, and no key occurs twice.
     pub labels: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     pub value: f64,
-    /// Milliseconds in Prometheus's format, and seconds in OpenMetrics.
+    /// The sample's own time, in milliseconds in Prometheus's format and in seconds in OpenMetrics.
     pub timestamp: Option<f64>,
 }
 
 const TYPES: [&str; 9] =
     ["counter", "gauge", "histogram", "summary", "untyped", "unknown", "info", "stateset", "gaugehistogram"];
 
-/// The line's meaning, or what is wrong with it.
+/// Parses one line. The error says what is wrong with it.
 pub fn parse_line(line: &str) -> Result<Entry<'_>, String> {
     let mut cursor = Cursor(line.trim());
     if cursor.0.is_empty() {
@@ -55,7 +55,7 @@ pub fn parse_line(line: &str) -> Result<Entry<'_>, String> {
     }
 }
 
-/// The rest of a line. Each step also passes the blanks after what it reads.
+/// The part of a line that is not read yet. Each method that reads something also skips the blanks after it.
 struct Cursor<'a>(&'a str);
 
 impl<'a> Cursor<'a> {
@@ -103,7 +103,7 @@ impl<'a> Cursor<'a> {
             "".into()
         } else {
             let name = self.0.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':').next().unwrap_or("");
-            // Or `x.5` would be read as the sample `x 0.5`.
+            // Without this check, `x.5` would be read as the sample `x 0.5`.
             if self.0[name.len()..].starts_with(['.', '-', '+']) {
                 return Err(self.expected("a name"));
             }

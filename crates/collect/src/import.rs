@@ -19,7 +19,7 @@ use super::series::SeriesPool;
 use super::snapshots::{Losses, Snapshots};
 use super::steps::{LogEnd, StepRows};
 
-/// How often a server that is busy or away is tried again: for about 16 s.
+/// How many times a write to a busy or absent server is tried again. The delays add up to about 16 s.
 const RETRIES: u32 = 6;
 
 pub struct Import {
@@ -27,7 +27,7 @@ pub struct Import {
     pub access: Access,
     pub job: String,
     pub replica: Option<String>,
-    /// Each with the time that the user gave it.
+    /// The files to import, each with the time that the user gave it after `@`.
     pub files: Vec<(PathBuf, Option<i64>)>,
 }
 
@@ -38,7 +38,7 @@ struct SavedLog {
 }
 
 impl Import {
-    /// `progress` counts the bytes read, and its message the rows written.
+    /// Imports the files. The position of `progress` counts the bytes read, and its message the rows written.
     pub async fn run(self, reporter: &Reporter, progress: &ProgressBar) -> Result<()> {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
         progress.set_length(self.files.iter().filter_map(|(path, _)| Some(path.metadata().ok()?.len())).sum());
@@ -124,12 +124,13 @@ struct Output<'a> {
     rows: Vec<Row>,
     written: u64,
     repeated: u64,
-    /// The earliest and the latest row.
+    /// The times of the earliest and the latest row so far.
     times: Option<(i64, i64)>,
 }
 
 impl Output<'_> {
-    /// Returns the number of steps. Each log is written apart, so that its requests to a server are always the same.
+    /// Imports one log and returns its number of steps. A log shares no write with other files, so that importing it
+    /// again sends a server the same requests.
     async fn add_log(&mut self, SavedLog { name, mut file, end }: SavedLog, replica: Replica) -> Result<u64> {
         let reporter = self.reporter.about(&name);
         let mut steps = StepRows::new(replica, end, reporter.clone());

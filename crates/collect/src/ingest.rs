@@ -32,7 +32,7 @@ pub struct Ingest {
     redactor: Redactor,
 }
 
-/// What became of the first rows of a call.
+/// What the server did with the rows of one request. Each variant holds their number.
 #[derive(Debug)]
 pub enum Verdict {
     Accepted(usize),
@@ -81,9 +81,9 @@ impl Ingest {
     }
 }
 
-/// One request.
+/// The body of one request to the server, with its id and its number of rows.
 struct Batch {
-    /// Follows from the content, so the server recognises any repeat.
+    /// The id is a hash of the content, so the server recognises any repeat.
     id: String,
     body: String,
     rows: usize,

@@ -79,7 +79,7 @@ fn flatten_json(line: &str) -> Option<String> {
     Some(fields.join(" "))
 }
 
-/// Leaves `rest` after the step, or where it stopped making sense.
+/// Parses the step at the start of `rest`. It leaves `rest` after the step, or at the place where parsing failed.
 fn step(rest: &mut &str) -> Option<LoggedStep> {
     let mut count = |words: &str| {
         let (digits, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));

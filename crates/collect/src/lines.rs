@@ -1,6 +1,6 @@
 //! Splits bytes, as they arrive, into numbered lines.
 
-/// No sample or step is near this long, and a file without newlines must not fill the memory.
+/// Longer lines are cut, so that a file without newlines cannot fill the memory. No sample or step is near this long.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -8,7 +8,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// A line without its ending or a byte-order mark.
 #[derive(Debug, Clone, Copy)]
 pub struct Line<'a> {
-    /// From 1.
+    /// The line's number, counted from 1.
     pub number: u64,
     pub bytes: &'a [u8],
     /// Whether the line was too long, so that `bytes` is only its end.
@@ -55,7 +55,7 @@ impl Lines {
         self.number += 1;
         let bytes = &rest[..length];
         let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
-        // Joined files have a mark on later lines too.
+        // Files that were concatenated have a byte-order mark on later lines too.
         let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
         Some(Line { number: self.number, bytes, overlong: std::mem::take(&mut self.overlong) })
     }

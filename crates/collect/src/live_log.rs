@@ -20,7 +20,7 @@ use super::tail::{Growth, Tail};
 const POLL: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 1 << 16;
 
-/// Zones differ by at least half an hour.
+/// A steady lag of more than this suggests a wrong time zone, since most zones differ by half an hour or more.
 const ZONE_GAP_MS: i64 = 25 * 60_000;
 
 pub enum LogSource {
@@ -91,7 +91,8 @@ impl LiveLog {
     fn follow_pipe(&mut self, mut pipe: impl Read) -> Result<()> {
         let mut buffer = vec![0; CHUNK_BYTES];
         loop {
-            // A pipe that is not read stops the serve at its other end, so an outage drops rows instead.
+            // A pipe that is not read blocks the serve that writes to it. So while writes fail, reading goes on and the
+            // queue drops rows.
             while self.queue.is_crowded() && !self.queue.is_stalled() {
                 self.wait_for_room();
             }
@@ -115,7 +116,7 @@ impl LiveLog {
             while self.queue.is_crowded() {
                 self.wait_for_room();
             }
-            // Read before the file is, so that all that was logged before the stop is taken.
+            // The flag is read before the file, so that everything logged before the stop is still taken.
             let stopping = self.stopping.load(Ordering::Relaxed);
             match tail.read(&mut buffer) {
                 Ok(Growth::Bytes(count)) => {
@@ -161,7 +162,8 @@ impl LiveLog {
         Ok(())
     }
 
-    /// A backlog catches up with the clock. A log from another zone keeps its distance.
+    /// Warns once if the log's times stay at a steady distance from the clock, which means that they are from another
+    /// time zone. A backlog does not look like that, because it catches up.
     fn check_zone(&mut self, lag_ms: i64) {
         self.lag = self.lag.filter(|(_, first_ms)| (lag_ms - first_ms).abs() < 3000);
         let (since, _) = *self.lag.get_or_insert((Instant::now(), lag_ms));

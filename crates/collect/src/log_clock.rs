@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 
 use super::text::pattern;
 
-/// A wrong zone must not push a log into the previous year.
+/// A line may be this much later than the log's end, so that a wrong zone does not push it into the previous year.
 const SLACK_MS: i64 = 2 * 86_400_000;
 
 /// What a time without a year or a zone is read against.
@@ -37,7 +37,7 @@ impl<Zone: TimeZone> Clock<Zone> {
             None => {
                 let latest_ms = self.end_ms + SLACK_MS;
                 let next_year = DateTime::from_timestamp_millis(latest_ms)?.year() + 1;
-                // 29 February can be eight years back.
+                // Ten years are tried, because the last 29 February can be eight years back.
                 (0..10).find_map(|back| self.in_year(&time, next_year - back).filter(|ms| *ms <= latest_ms))
             }
         };
@@ -60,7 +60,7 @@ impl<Zone: TimeZone> Clock<Zone> {
         match readings.earliest().zip(readings.latest()).map(|(a, b)| (a.min(b), a.max(b))) {
             Some((first, second)) if self.previous_ms.is_some_and(|previous| first < previous - 60_000) => second,
             Some((first, _)) => first,
-            // The hour that is skipped when summer time begins.
+            // This time is in the hour that is skipped when summer time begins, so it has no reading of its own.
             None => at_offset(written, self.zone.offset_from_utc_datetime(&written).fix()),
         }
     }

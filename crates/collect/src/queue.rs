@@ -16,11 +16,11 @@ pub struct Queue {
 
 #[derive(Default)]
 struct State {
-    /// Kept as they were pushed, so that a scrape is dropped whole.
+    /// Rows stay grouped as they were pushed, so that a scrape is dropped whole.
     parcels: VecDeque<Vec<Row>>,
     rows: usize,
     dropped: u64,
-    /// How many of those are in health rows already.
+    /// How many of the dropped rows have been reported in health rows already.
     recorded: u64,
     failed_writes: u64,
     stalled: bool,
@@ -43,7 +43,7 @@ impl Queue {
         }
     }
 
-    /// The oldest rows: `limit` of them, rounded up to a whole push.
+    /// Removes and returns the oldest rows, until it has `limit` of them. It never splits the rows of one push.
     pub fn take(&self, limit: usize) -> Vec<Row> {
         let (mut state, mut rows) = (self.state(), Vec::new());
         while rows.len() < limit
@@ -59,7 +59,7 @@ impl Queue {
         self.state().rows
     }
 
-    /// Whether a source that can wait should, to leave room for scrapes, which cannot.
+    /// Whether the queue is half full. A log should then wait, to leave room for scrapes, which cannot wait.
     pub fn is_crowded(&self) -> bool {
         self.rows() >= self.capacity / 2
     }
@@ -93,9 +93,9 @@ impl Queue {
         self.state().dropped
     }
 
-    /// The figures for a scrape's health rows. Each dropped row is in those of one scrape.
+    /// Returns the losses for a scrape's health rows. Each dropped row is reported only once.
     ///
-    /// They are held back while writes fail, since the health rows could then be dropped too.
+    /// Dropped rows are held back while writes fail, since the health rows could then be dropped too.
     pub fn take_losses(&self) -> Losses {
         let mut state = self.state();
         let dropped_rows = if state.stalled { 0 } else { state.dropped - state.recorded };

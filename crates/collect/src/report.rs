@@ -61,7 +61,7 @@ impl Trouble {
     }
 }
 
-/// `1 row`, or `12,000 rows`.
+/// Writes a count with its noun, as in `1 row` or `12,000 rows`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 /// What a row's value means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// A snapshot. Every Prometheus sample is one, whatever its family's type.
+    /// The value is a snapshot. Every Prometheus sample has this kind, whatever its family's type.
     Gauge,
-    /// A delta.
+    /// The value is a delta, not a running total.
     Counter,
-    /// One observation.
+    /// The value is a single observation.
     Histogram,
-    /// A body instead of a value.
+    /// The row has a JSON body instead of a value.
     Event,
 }
 

@@ -29,20 +29,20 @@ const OTHER_FORMATS: [(&[u8], &str); 5] = [
 pub enum Content {
     Scrapes(Page),
     Log(LogFile),
-    /// Neither metrics nor steps, like a log from a quiet hour.
+    /// The file has neither metrics nor steps, like a log from a quiet hour.
     Nothing,
 }
 
 /// A log that has been read as far as its first step.
 pub struct LogFile {
-    /// Whether lines before that look like metrics.
+    /// Whether the lines before the first step look like metrics.
     pub has_metrics: bool,
     first: Option<(u64, Vec<u8>, bool)>,
     rest: FileLines,
 }
 
 impl LogFile {
-    /// Calls `each` with the next line. False at the end.
+    /// Calls `each` with the next line. Returns false at the end of the file.
     pub fn next_line(&mut self, each: impl FnOnce(Line<'_>) -> Result<()>) -> Result<bool> {
         if let Some((number, bytes, overlong)) = self.first.take() {
             return each(Line { number, bytes: &bytes, overlong }).map(|()| true);
@@ -66,7 +66,7 @@ pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Resul
     // Whether the file is meant as a scrape, so that what is wrong with it is worth an error.
     let mut meant = false;
     while let Some(line) = lines.next_line()? {
-        // Steps settle it: among its other lines a log can have anything, even a page of metrics.
+        // A step makes the file a log, since a log's other lines can hold anything, even a page of metrics.
         let (steps, has_metrics) = (iteration::parse_line(&String::from_utf8_lossy(line.bytes)), reader.is_metrics());
         if steps.iter().any(|step| step.is_ok() || !has_metrics) {
             let first = Some((line.number, line.bytes.to_vec(), line.overlong));
@@ -102,7 +102,7 @@ impl FileLines {
     }
 }
 
-/// The stream as UTF-8 text.
+/// Unpacks and converts the stream as needed, so that it reads as UTF-8 text.
 fn decode(stream: Stream) -> Result<Stream> {
     let (mut start, mut stream) = peek(stream)?;
     if start.starts_with(GZIP_MAGIC) {
@@ -126,7 +126,7 @@ fn decode(stream: Stream) -> Result<Stream> {
     Ok(Box::new(Cursor::new(String::from_utf16_lossy(&units))))
 }
 
-/// The first bytes, and the whole stream.
+/// Returns the stream's first bytes, and a stream that still begins with them.
 fn peek(mut stream: Stream) -> Result<(Vec<u8>, Stream)> {
     let mut start = Vec::new();
     stream.by_ref().take(512).read_to_end(&mut start).map_err(cannot_read)?;

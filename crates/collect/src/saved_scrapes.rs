@@ -54,13 +54,14 @@ pub fn date(file: &str, page: Page, given_ms: Option<i64>, modified_ms: i64) -> 
         }
     }
     if scrapes.is_empty() {
-        // It still shows that whatever comes later began at zero.
+        // An empty scrape is kept, because it shows that the series of later scrapes began at zero.
         scrapes.push(Scrape { time_ms: default_ms, samples: Vec::new(), oversized });
     }
     Ok(scrapes.into_iter().map(|scrape| SavedScrape { file: file.to_owned(), scrape, guessed }).collect())
 }
 
-/// Sorts by time and removes copies. Returns a warning if the times look like those of copying the files.
+/// Sorts the scrapes by time and removes duplicates. Returns a warning if their modification times are so close that
+/// the files were probably copied.
 pub fn order(scrapes: &mut Vec<SavedScrape>) -> Result<Option<String>> {
     scrapes.sort_by_key(|saved| saved.scrape.time_ms);
     scrapes.dedup_by(|a, b| a.scrape.time_ms == b.scrape.time_ms && values(a).eq(values(b)));

@@ -15,7 +15,7 @@ use super::text::{excerpt, without_colour};
 #[derive(Debug, Clone)]
 pub struct Sample {
     pub series: Arc<ScrapedSeries>,
-    /// May be NaN or infinite.
+    /// The value as the page gives it, which may be NaN or infinite.
     pub value: f64,
     /// The sample's own time, in milliseconds.
     pub timestamp_ms: Option<i64>,
@@ -25,13 +25,13 @@ pub struct Sample {
 #[derive(Debug, Default)]
 pub struct Page {
     pub samples: Vec<Sample>,
-    /// Samples with more or longer labels than Finelog stores.
+    /// The number of samples that were dropped for having more or longer labels than Finelog stores.
     pub oversized: usize,
-    /// What was left out of the page.
+    /// Messages that say what was left out of the page.
     pub warnings: Vec<String>,
 }
 
-/// A scrape's place in time, and its samples, each series once.
+/// One reading of an endpoint, with its time. It has at most one sample of each series.
 #[derive(Debug)]
 pub struct Scrape {
     pub time_ms: i64,
@@ -51,8 +51,8 @@ struct UntypedSample {
 
 /// Takes a page's lines in order.
 ///
-/// A malformed line of vLLM's fails the page: without it, the series would later pass for new, and
-/// its whole total for one interval's work. Other malformed lines only raise a warning.
+/// A malformed line of vLLM's fails the page. If it were skipped, its series could later be taken for a new one, and
+/// its whole total would count as one interval's work. Other malformed lines only raise a warning.
 #[derive(Debug, Default)]
 pub struct PageReader {
     types: HashMap<String, String>,

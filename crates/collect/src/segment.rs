@@ -30,11 +30,11 @@ const BATCH_ROWS: usize = 8192;
 /// The orders that Finelog's files come in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowOrder {
-    /// By `seq`, as in level 0.
+    /// Rows are sorted by `seq`, as in level 0.
     Arrival,
-    /// By service, run, name, time and `seq`, as in compacted files.
+    /// Rows are sorted by service, run, name, time and `seq`, as in compacted files.
     Finelog,
-    /// By time and `seq`, as in older compacted files.
+    /// Rows are sorted by time and `seq`, as in older compacted files.
     Time,
 }
 

@@ -10,7 +10,8 @@ use foldhash::{HashMap, HashSet};
 use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
 use super::row::labels_json;
 
-/// The one prefix that Finelog removes. Ray's must stay, since it marks the bare counters.
+/// The one prefix that Finelog removes. Ray's prefix must stay, because readers need it to recognise the counters that
+/// Ray exports as gauges without `_total`.
 const REMOVED_PREFIX: &str = "vllm:";
 
 /// One series of one endpoint.
@@ -46,7 +47,7 @@ pub fn is_vllm(name: &str) -> bool {
     spelling::PREFIXES.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(|rest| !rest.is_empty()))
 }
 
-/// None if Finelog would refuse the series for its size.
+/// Names and types the series of one sample. Returns `None` if Finelog would refuse it for its size.
 pub fn series_of(
     exported: &str,
     labels: &[(String, String)],

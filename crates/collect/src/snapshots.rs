@@ -13,9 +13,9 @@ use super::series::{ScrapedSeries, snapshot_attributes};
 /// What went wrong after the scrape, on the way to the destination.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Losses {
-    /// Since the run began.
+    /// The number of writes that have failed since the collection began.
     pub failed_writes: u64,
-    /// Since the last report.
+    /// The number of rows that were dropped since the last report.
     pub dropped_rows: u64,
 }
 

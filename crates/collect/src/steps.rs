@@ -17,10 +17,10 @@ use super::replica::Replica;
 use super::report::Reporter;
 use super::row::{Kind, Row, labels_json};
 
-/// After these, malformed lines are only counted.
+/// After this many malformed steps, a warning is given only each time their number reaches a power of two.
 const MALFORMED_LINES_SHOWN: u64 = 10;
 
-/// No engine restarts this often in one second.
+/// No engine restarts this often in one second, so this many restarts mean that several serves share the log.
 const RESTARTS_OF_MIXED_ENGINES: i64 = 3;
 
 /// When a log ends. That settles the year of its times, and stands in where a line has none.
@@ -40,7 +40,7 @@ pub struct StepRows {
     end: LogEnd,
     name: Arc<str>,
     engines: HashMap<Engine, EngineLog>,
-    /// The last prefix and its meaning. A second's lines share one.
+    /// The last line's prefix, with its engine and time. The lines of one second share a prefix, so it is parsed once.
     known_prefix: Option<(String, Engine, Option<i64>)>,
     previous_ms: Option<i64>,
     malformed: u64,
@@ -52,7 +52,7 @@ pub struct StepRows {
 struct EngineLog {
     attributes_json: Arc<str>,
     second_ms: i64,
-    /// How often the index has started again within that second.
+    /// How often the step index has started again within the second at `second_ms`.
     restarts: i64,
     step: Option<LoggedStep>,
     batch_id: Arc<str>,
@@ -160,7 +160,7 @@ impl StepRows {
     }
 }
 
-/// Compact and sorted by key, as a Finelog server stores a body.
+/// Writes a step as JSON that is compact and sorted by key, as a Finelog server stores a body.
 fn body_json(step: LoggedStep) -> String {
     let LoggedStep { index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms } = step;
     let elapsed = elapsed_ms.map(|ms| format!(r#""elapsed_ms":{},"#, serde_json::Value::from(ms))).unwrap_or_default();

@@ -31,12 +31,12 @@ pub struct StoredSegment {
 }
 
 impl StoredSegment {
-    /// The level in a data file's name. None for any other file.
+    /// The level in a segment's file name, or `None` if the file is not a segment.
     pub fn level_in(path: &Path) -> Option<u32> {
         parse_segment_name(path.file_name()?.to_str()?).map(|(level, _)| level)
     }
 
-    /// None if the segment has no rows.
+    /// Describes a segment from its footer. Returns `None` if it has no rows.
     pub fn open(path: PathBuf, level: u32) -> Result<Option<Self>> {
         reading(&path, |reader| {
             let (metadata, file) = (reader.metadata(), reader.metadata().file_metadata());

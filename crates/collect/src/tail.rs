@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
-/// A file is the one we were reading if it has these last bytes in the same place. Unlike its size, that
-/// also reveals a file that was emptied and has grown again.
+/// How many of the last bytes read are kept. A file is the one we were reading if it has them in the same place. Unlike
+/// a comparison of sizes, this also reveals a file that was emptied and has grown again.
 const REMEMBERED_BYTES: usize = 1024;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Growth {
-    /// So many bytes were read.
+    /// This many bytes were read.
     Bytes(usize),
-    /// Nothing new.
+    /// The file has no new bytes.
     Idle,
     /// The file was emptied or replaced. The next bytes are from its start.
     Rotated,
@@ -30,10 +30,10 @@ impl Tail {
         Self { path, file: None, position: 0, last_bytes: Vec::new() }
     }
 
-    /// Never waits. After an error it can be called again.
+    /// Reads any new bytes into `buffer`, without waiting for more. After an error it can be called again.
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<Growth> {
-        // Opened first: a writer has left the old file by the time the new one has bytes, so reading the old
-        // one after this look misses nothing.
+        // The path is opened before the old file is read. A writer has left the old file by the time the new one has
+        // bytes, so in this order nothing is missed.
         let named = File::open(&self.path).and_then(|file| Ok((file.metadata()?.len(), file)));
         let Some(mut file) = self.file.as_ref() else {
             self.file = Some(named?.1);

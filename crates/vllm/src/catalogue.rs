@@ -1,6 +1,7 @@
 //! The type, unit and meaning of each vLLM metric that is known by name.
 //!
-//! A metric's type comes from its rows. This list serves where there are none, and adds the rest.
+//! A metric's type comes from its rows. This list gives the type where there are no rows, and always gives the unit and
+//! description.
 
 use MetricType::{Counter, Gauge, Histogram};
 use Unit::{Bytes, Count, Ratio, Seconds};
@@ -30,7 +31,7 @@ impl std::fmt::Display for MetricType {
 pub enum Unit {
     Seconds,
     Bytes,
-    /// From 0 to 1.
+    /// A share, from 0 to 1.
     Ratio,
     /// A number of the named things, in the plural.
     Count(&'static str),

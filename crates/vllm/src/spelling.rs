@@ -18,16 +18,17 @@ pub const RENAMES: [(&str, &str); 3] = [
     ("time_per_output_token_seconds", "inter_token_latency_seconds"),
 ];
 
-/// What an old name, and a Ray counter without `_total`, add to a spelling's age.
+/// A spelling's age ranks the names of one metric, and the lowest age wins. An old name adds `RENAMED_AGE` to it, and a
+/// Ray counter without `_total` adds `BARE_AGE`.
 pub const RENAMED_AGE: u8 = 20;
 pub const BARE_AGE: u8 = 10;
 
-/// The series that has these columns.
+/// Builds the series that these stored columns identify, under its canonical name.
 pub fn identify(columns: IdentityColumns<'_>) -> Series {
     Series::new(columns, resolve(columns.name))
 }
 
-/// What the name `stored` means.
+/// Finds the canonical name of a stored name, and how old that spelling is.
 pub fn resolve(stored: &str) -> Spelling {
     let (mut age, unprefixed) =
         (1..).zip(PREFIXES).find_map(|(age, prefix)| Some((age, stored.strip_prefix(prefix)?))).unwrap_or((0, stored));

@@ -29,7 +29,7 @@ pub enum FileArrangement {
 pub struct BenchmarkStore {
     pub start_ms: i64,
     pub hours: u32,
-    /// Small serves beside the main one, each up for a quarter of the time.
+    /// The number of small serves beside the main one. Each is up for a quarter of the time.
     pub other_jobs: u32,
     pub layout: FileArrangement,
     /// Further level-0 segments of two minutes each, to be moved into the table one by one.

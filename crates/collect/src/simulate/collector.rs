@@ -24,7 +24,7 @@ pub struct Collector {
     service: Arc<str>,
     resource: Arc<str>,
     engine_labels: Labels,
-    /// The series of each metric, which come in the same order in every scrape.
+    /// The series of each metric. They are built once, because metrics come in the same order in every scrape.
     engine_series: Vec<Vec<Identity>>,
     health_series: Vec<Vec<Identity>>,
     failed_scrapes: f64,
@@ -55,7 +55,7 @@ impl Collector {
         Self { serve, random, service, resource, engine_labels, engine_series, health_series, failed_scrapes: 0.0 }
     }
 
-    /// The rows of one poll. Without `meters` the scrape failed, and if `cut` it loses its histograms.
+    /// Makes the rows of one poll. `meters` is `None` if the scrape failed, and a `cut` scrape loses its histograms.
     pub fn poll(&mut self, time: f64, meters: Option<&Meters>, cut: bool) -> Vec<Row> {
         let telemetry = self.serve.telemetry;
         let ray = telemetry.through_ray;
@@ -111,7 +111,7 @@ impl Collector {
         rows.collect()
     }
 
-    /// The `iteration` rows of some steps.
+    /// Makes an `iteration` row for each of `steps`.
     pub fn log(&mut self, steps: &[SchedulerStep]) -> Vec<Row> {
         let batch_id = batch_id(&mut self.random);
         let series = ("iteration".into(), labels_json(self.engine_labels.clone()));

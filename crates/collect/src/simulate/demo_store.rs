@@ -33,7 +33,7 @@ pub fn write_demo_store(dir: &Path, serves: &[Serve], now_ms: i64) -> Result<i64
     Ok(written)
 }
 
-/// Leaves `dir` marked and without data, unless it holds anything that a demo did not write.
+/// Marks `dir` as the demo's and removes an earlier demo's data. Fails if it holds anything that a demo did not write.
 fn claim(dir: &Path) -> Result<()> {
     let failed = |error: io::Error| Error::source(format!("cannot write the demo to {}: {error}", dir.display()));
     let (marker, table) = (dir.join(MARKER), dir.join(VLLM_TABLE));

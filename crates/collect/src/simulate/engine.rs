@@ -37,9 +37,9 @@ pub struct SchedulerStep {
 
 struct Request {
     arrival: Arrival,
-    /// Tokens generated, not counting the current run of decoding.
+    /// The tokens that the request had generated before it last began to decode.
     generated: u64,
-    /// The decode clock when that run began.
+    /// What the decode clock read when the request last began to decode.
     decoding_since: u64,
     left_to_prefill: u64,
     scheduled_at: Option<f64>,
@@ -60,10 +60,10 @@ pub struct Engine {
     decoding: Vec<Request>,
     kv_tokens: u64,
     decode_clock: u64,
-    /// No decoding request ends before the clock reads this.
+    /// No decoding request ends before the decode clock reads this, so until then none needs to be checked.
     next_ending: u64,
     meters: Meters,
-    /// What happened since the last `take_truth`. Its generated tokens are those of ended requests.
+    /// What happened since the last `take_truth`. It counts a request's generated tokens only once the request ends.
     truth: Truth,
     /// The tokens that open requests had at the last `take_truth`.
     open_tokens_told: u64,
@@ -120,7 +120,7 @@ impl Engine {
         &self.meters
     }
 
-    /// What happened since the last call.
+    /// Returns what has happened since the last call, including the tokens of requests that are still open.
     pub fn take_truth(&mut self) -> Truth {
         let paused: u64 = self.waiting.iter().chain(&self.prefilling).map(|request| request.generated).sum();
         let decoding: u64 = self.decoding.iter().map(|request| self.generated(request)).sum();

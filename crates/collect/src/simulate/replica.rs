@@ -92,7 +92,8 @@ impl Replica {
         }
     }
 
-    /// When the current process dies and its successor starts, if it dies before `time`.
+    /// If the current process dies before `time`, returns when it dies, when its successor starts, and whether that is
+    /// a new attempt.
     fn restart_before(&self, time: f64) -> Option<(f64, f64, bool)> {
         let restarts = self.incidents.iter().filter_map(|incident| match incident {
             Incident::Restart { down, new_attempt } if self.started < down.start && down.start < time => {

@@ -11,10 +11,10 @@ pub struct Serve {
     pub seconds: f64,
     pub replicas: usize,
     pub engine: EngineSettings,
-    /// What each replica receives, outside the spells.
+    /// The traffic that each replica receives, except during the time ranges in `spells`.
     pub traffic: Traffic,
     pub spells: Vec<(Range<f64>, Traffic)>,
-    /// Replicas by index, and what befalls them.
+    /// Each incident, with the index of the replica that it happens to.
     pub incidents: Vec<(usize, Incident)>,
     pub telemetry: Telemetry,
 }
@@ -25,7 +25,7 @@ pub struct EngineSettings {
     pub max_num_batched_tokens: u64,
     pub max_model_len: u64,
     pub kv_cache_tokens: u64,
-    /// The cost of any step, which is that of reading the weights.
+    /// The base cost of every step, which is the time to read the weights.
     pub step_seconds: f64,
     /// What each token that a step computes adds to its cost.
     pub token_seconds: f64,
@@ -37,15 +37,15 @@ pub struct EngineSettings {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Traffic {
-    /// The mean rate of a Poisson process.
+    /// The mean rate of requests, which arrive as a Poisson process.
     pub requests_per_second: f64,
     /// How far the rate swings around its mean, as a share of it.
     pub swell: f64,
     /// The client sends nothing while this many of its requests are open.
     pub max_in_flight: usize,
-    /// The mean of a log-normal distribution.
+    /// The mean length of a prompt. Lengths are log-normally distributed.
     pub prompt_tokens: f64,
-    /// The mean of a log-normal distribution.
+    /// The mean length of an output. Lengths are log-normally distributed.
     pub output_tokens: f64,
     /// The mean share of a prompt that the prefix cache holds.
     pub cached_share: f64,
@@ -69,7 +69,7 @@ pub enum Incident {
 pub struct Telemetry {
     /// How long the collector sleeps between scrapes.
     pub interval_seconds: f64,
-    /// Whether it forwards every family and its own health, or only Finelog's default twelve.
+    /// Whether the collector forwards every family and its own health, or only Finelog's default twelve.
     pub all_families: bool,
     /// Whether the metrics pass through a recent Ray.
     pub through_ray: bool,

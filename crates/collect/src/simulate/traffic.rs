@@ -38,7 +38,8 @@ pub struct Arrival {
 pub struct Client {
     serve: Arc<Serve>,
     random: ChaCha8Rng,
-    /// Candidates come at the peak rate, and are thinned to the rate of their moment.
+    /// The highest rate of requests. Candidate arrivals are drawn at this rate, and some are then discarded to give the
+    /// rate that holds at their time.
     peak_rate: f64,
     next_candidate: f64,
 }

@@ -8,7 +8,8 @@ pub struct Truth {
     pub prompt_tokens: u64,
     pub generated_tokens: u64,
     pub finished_requests: u64,
-    /// Like the other timings, it leaves out what came before a process's first scrape, which no delta holds.
+    /// Each request's time to its first token. Like the other timings, it leaves out what came before a process's first
+    /// scrape, because no delta holds that.
     pub first_token_seconds: Vec<f64>,
     pub queue_seconds: Vec<f64>,
     pub latency_seconds: Vec<f64>,

@@ -47,7 +47,8 @@ pub fn check(job: &Observations) -> Verdict {
     })
 }
 
-/// Whether starts and finishes were both counted throughout, by one process. A crash loses requests too.
+/// Whether one process counted both starts and finishes throughout `window`. A window with a restart is left out,
+/// because a crash loses requests too.
 fn is_comparable(replica: &Replica, window: &Window) -> bool {
     let resets = replica.breaks.iter().filter(|gap| gap.counter_fell).map(|reset| reset.to);
     let mut starts = resets.chain(replica.processes.iter().skip(1).map(|process| process.first));

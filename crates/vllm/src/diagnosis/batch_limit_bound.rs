@@ -12,13 +12,14 @@ use super::wording::{amount, percent};
 const PEAK_OF_CEILING: f64 = 0.98;
 const MEAN_OF_CEILING: f64 = 0.85;
 
-/// The most of a batch that is taken to finish in one step.
+/// At most this share of a batch is assumed to finish in one step.
 const MAX_TURNOVER: f64 = 0.05;
 
 /// The share of a replica's queued windows that must be at the ceiling, or else it is a chance peak.
 const PINNED_SHARE: f64 = 0.5;
 
-/// One scrape cannot show a ceiling, so then the queue must be too long for a passing burst: this share of the batch.
+/// One scrape cannot show a ceiling. Its queue must then be at least this share of the batch, which is too long for a
+/// passing burst.
 const LONE_QUEUE: f64 = 0.5;
 
 const ADVICE: &str =
@@ -38,7 +39,7 @@ pub fn check(job: &Observations) -> Verdict {
     spell.found(&facts, ADVICE)
 }
 
-/// The number of running requests that each replica doesn't exceed even with a queue, where there is one.
+/// For each replica that has a ceiling, the number of running requests that it doesn't exceed even with a queue.
 pub struct Ceilings<'a>(BTreeMap<&'a str, f64>);
 
 impl<'a> Ceilings<'a> {
@@ -73,7 +74,7 @@ fn is_at(ceiling: f64, window: &Window) -> bool {
     };
     // The gauge is read after a step's finished requests have left, and with short outputs they are many.
     let turnover = (window.finishes() / window.amount(Signal::InterTokenGaps).max(1.0)).min(MAX_TURNOVER);
-    // Only the scrapes that found a queue need have found a full batch.
+    // The batch need only be full in the scrapes that found a queue, so the mean is scaled by their share.
     let queued_share = waiting.above_zero / waiting.samples;
     running.max >= (PEAK_OF_CEILING - 2.0 * turnover) * ceiling
         && running.mean >= MEAN_OF_CEILING * queued_share * ceiling

@@ -5,7 +5,7 @@ use super::{Finding, Verdict};
 
 pub const MINUTE: i64 = 60_000;
 
-/// Twenty minutes. `disturb` gets each replica's number, each minute's number, and that window.
+/// Builds a serve of twenty minutes. `disturb` can change each window, given its replica's and its minute's number.
 pub fn serve(replicas: usize, disturb: impl Fn(usize, i64, &mut Window)) -> Observations {
     serve_for(20, replicas, disturb)
 }
@@ -34,7 +34,7 @@ pub fn serve_for(minutes: i64, replicas: usize, disturb: impl Fn(usize, i64, &mu
     Observations { replicas: (0..replicas).map(replica).collect() }
 }
 
-/// Twenty requests run at 40 ms a token, and a hundred finish.
+/// Builds a healthy minute, in which twenty requests run at 40 ms a token and a hundred finish.
 fn steady(minute: i64) -> Window {
     let gap_buckets = [(0.025, 0.0), (0.05, 30_000.0), (0.1, 30_000.0), (0.5, 30_000.0), (f64::INFINITY, 30_000.0)];
     let mut window = Window {

@@ -43,7 +43,7 @@ impl Urgency {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
     pub severity: Urgency,
-    /// The start and end of its longest spell.
+    /// The start and end of the longest unbroken stretch of time in which the finding held.
     pub during: (i64, i64),
     pub evidence: String,
     pub advice: &'static str,
@@ -53,13 +53,13 @@ pub struct Finding {
 enum Verdict {
     Found(Finding),
     Clear,
-    /// What the rule needs and doesn't have.
+    /// The rule could not be checked. The text names what it lacks.
     Needs(String),
 }
 
 type Rule = fn(&Observations) -> Verdict;
 
-/// Among findings of one severity, a cause comes before what it may lead to.
+/// The rules, in the order in which findings of one severity are listed. A cause comes before what it may lead to.
 const RULES: [(&str, Rule); 9] = [
     ("straggler", straggler::check),
     ("kv_cache_bound", kv_cache_bound::check),
@@ -77,13 +77,13 @@ const CAUSES_OF_QUEUES: [&str; 4] = ["straggler", "kv_cache_bound", "batch_limit
 
 #[derive(Debug, Default)]
 pub struct Diagnosis {
-    /// By name, most important first. It is empty only if no rule could be checked.
+    /// Each finding with its rule's name, most important first. The list is empty only if no rule could be checked.
     pub findings: Vec<(&'static str, Finding)>,
     /// Sentences on what could not be checked or explained.
     pub caveats: Vec<String>,
 }
 
-/// The only error is that of a budget that has run out.
+/// Applies every rule to one job. It fails only if the budget runs out.
 pub fn diagnose(job: &Observations, budget: &Budget) -> Result<Diagnosis> {
     let (mut findings, mut unchecked) = (Vec::new(), Vec::new());
     for (name, rule) in RULES {

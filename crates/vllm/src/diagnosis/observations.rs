@@ -71,7 +71,7 @@ pub struct Increase {
     pub seconds: f64,
 }
 
-/// A few scrapes of one replica.
+/// One replica's metrics over a stretch of time that holds a few scrapes.
 #[derive(Debug, Clone, Default)]
 pub struct Window {
     pub from: i64,
@@ -111,7 +111,7 @@ impl Window {
         holds(Signal::Running) || holds(Signal::Waiting) || self.amount(Signal::GeneratedTokens) > 0.0
     }
 
-    /// Whether requests stood in line, as opposed to a scrape that happened on an arrival.
+    /// Whether requests really waited in this window. One scrape that happened to catch an arrival is not enough.
     pub(super) fn is_queued(&self) -> bool {
         self.level(Signal::Waiting)
             .is_some_and(|waiting| waiting.mean >= 1.0 && waiting.above_zero * 2.0 >= waiting.samples)
@@ -121,9 +121,9 @@ impl Window {
 #[derive(Debug, Clone, Default)]
 pub struct Replica {
     pub name: String,
-    /// In order of time, without those that hold no sample.
+    /// The replica's windows in order of time, without those that hold no sample.
     pub windows: Vec<Window>,
-    /// In order of their first sample.
+    /// The replica's processes, in order of their first sample.
     pub processes: Vec<Process>,
     pub breaks: Vec<Break>,
 }
@@ -140,23 +140,23 @@ impl Replica {
     }
 }
 
-/// The series that share one resource, model and Ray worker.
+/// One vLLM process, as seen in the series that share one resource, model and Ray worker.
 #[derive(Debug, Clone, Default)]
 pub struct Process {
-    /// Its cluster and task, which outlast a Ray replica's name.
+    /// The process's cluster and task, which stay the same when Ray replaces a replica under a new name.
     pub place: (String, String),
     pub model: String,
     pub through_ray: bool,
     pub first: i64,
     pub last: i64,
-    /// How many of its samples have a predecessor.
+    /// The number of intervals between the process's samples.
     pub intervals: f64,
-    /// The median of those intervals.
+    /// The median length of the intervals between the process's samples.
     pub cadence_ms: Option<f64>,
 }
 
 impl Process {
-    /// The time between its scrapes. With fewer than five there is no usual one.
+    /// The usual time between the process's scrapes, or `None` if it has fewer than five.
     pub fn usual_interval_ms(&self) -> Option<f64> {
         self.cadence_ms.filter(|_| self.intervals >= 4.0)
     }

@@ -10,7 +10,7 @@ use super::observations::{Observations, Signal, Window};
 use super::spell::Spell;
 use super::wording::{amount, milliseconds, percent};
 
-/// Uncached prompt tokens for each generated token.
+/// A window counts as stalled by prompts only from this many uncached prompt tokens for each generated token.
 const PROMPT_RATIO: f64 = 4.0;
 const SATURATED_PROMPT_RATIO: f64 = 8.0;
 
@@ -68,7 +68,8 @@ fn prompt_ratio(window: &Window) -> f64 {
     if generated > 0.0 { computed / generated } else { 0.0 }
 }
 
-/// The share of decoding time lost to prompts: what long gaps took beyond an unstalled step, by bucket midpoints.
+/// The share of decoding time that was lost to prompts. It is the time that long gaps took beyond an unstalled step,
+/// estimated from the buckets' midpoints.
 pub fn stalled_share(window: &Window) -> f64 {
     let Some(&(_, gaps)) = window.gap_buckets.last() else { return 0.0 };
     if prompt_ratio(window) < PROMPT_RATIO || mean_gap(window).is_none() {

@@ -7,7 +7,8 @@ use super::spell::longest;
 use super::wording::{count, duration, replicas};
 use super::{Finding, Urgency, Verdict};
 
-/// Ray gives a replacement a new replica name. Later than this, a newcomer to the task is taken for autoscaling.
+/// Ray gives a replacement a new replica name. So a new replica of the same task counts as a restart if it starts
+/// within this time, and as autoscaling if it starts later.
 const RENAMED_WITHIN_MS: i64 = 600_000;
 
 const ADVICE: &str = "Read the replica's log from just before. After running out of GPU memory, lower \

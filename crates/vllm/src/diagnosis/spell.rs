@@ -6,20 +6,21 @@ use super::{Finding, Urgency, Verdict, wording};
 /// How long a symptom must last on a replica. Meeting one of the two is enough.
 #[derive(Clone, Copy)]
 pub struct Persistence {
-    /// Of the replica's busy windows, and at least two of them unless it has no more than three.
+    /// The share of a replica's busy windows that must show the symptom. One window is enough only if the replica has
+    /// no more than three busy ones.
     pub share: f64,
     pub unbroken_ms: i64,
 }
 
 const SUSTAINED: Persistence = Persistence { share: 0.1, unbroken_ms: 180_000 };
 
-/// From this share of the busy time, a symptom is critical.
+/// A symptom is critical if it fills at least this share of the busy time.
 const CRITICAL_SHARE: f64 = 0.5;
 
 pub struct Spell<'a> {
-    /// Never empty.
+    /// The windows that show the symptom, each with its replica. There is at least one.
     windows: Vec<(&'a Replica, &'a Window)>,
-    /// Of the busy windows of the replicas that show it.
+    /// The share of the affected replicas' busy windows that show the symptom.
     share: f64,
 }
 
@@ -51,7 +52,7 @@ impl<'a> Spell<'a> {
         self.windows.iter().copied()
     }
 
-    /// A gauge's mean on one replica.
+    /// A gauge's mean over the spell's windows. It is a level per replica, not a total over replicas.
     pub fn mean(&self, signal: Signal) -> Option<f64> {
         let levels = || self.windows().filter_map(|(_, window)| window.level(signal));
         let samples: f64 = levels().map(|level| level.samples).sum();
@@ -66,7 +67,7 @@ impl<'a> Spell<'a> {
         self.windows().map(|(_, window)| window.amount(signal)).sum()
     }
 
-    /// Where and for how long, as the end of a sentence.
+    /// Says on which replicas and for how long the symptom showed, in words that end a sentence.
     pub fn extent(&self) -> String {
         let replicas = wording::replicas(self.windows().map(|(replica, _)| replica.name.as_str()));
         let spells = match self.stretches().len() {

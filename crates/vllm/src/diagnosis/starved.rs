@@ -13,7 +13,8 @@ const FEW_RUNNING: f64 = 2.0;
 const QUEUED_SHARE: f64 = 0.1;
 const EMPTY_CACHE: f64 = 0.25;
 
-/// Fewer samples can all fall between two bursts, as those before and after a benchmark do.
+/// The share of idle scrapes is trusted only from this many samples. Fewer could all fall between bursts of work, as
+/// the scrapes before and after a benchmark do.
 const TELLING_SAMPLES: f64 = 10.0;
 
 const ADVICE: &str = "Send more requests at once: raise the client's concurrency, or find what it waits for. \

@@ -10,7 +10,7 @@ use super::wording::{amount, milliseconds};
 
 const SLOWER: f64 = 1.5;
 
-/// Replicas differ by chance more than a replica queues by chance, so this asks for longer than other rules.
+/// A straggler must last longer than the other rules' symptoms, because replicas often differ by chance.
 const PERSISTENCE: Persistence = Persistence { share: 0.25, unbroken_ms: 600_000 };
 
 /// A slow replica that handles this many times its peers' tokens is overloaded, not faulty.
@@ -25,9 +25,11 @@ const OVERLOADED: &str =
 #[derive(Clone, Copy)]
 struct Pace {
     gap: f64,
-    /// The gap less the stalls for prompts, which come in bursts and at different times on each replica.
+    /// The mean gap between tokens without the stalls for prompts, which come in bursts and at different times on each
+    /// replica.
     unstalled_gap: f64,
-    /// Running requests over their tokens per second. It is noisy, but doesn't rest on a histogram's sum.
+    /// The time per token, as running requests over their tokens per second. It is noisy, but doesn't rest on a
+    /// histogram's sum, which Ray only estimates.
     token_seconds: f64,
     tokens_per_second: f64,
 }

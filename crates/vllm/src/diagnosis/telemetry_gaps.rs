@@ -6,11 +6,12 @@ use super::spell::longest;
 use super::wording::{count, duration, replicas};
 use super::{Finding, Urgency, Verdict};
 
-/// One missed scrape is common. Two in a row are a gap.
+/// A gap lasts this many scrape intervals. One missed scrape is common, so it takes two in a row.
 const GAP_IN_CADENCES: f64 = 2.5;
 const MIN_GAP_MS: f64 = 30_000.0;
 
-/// Forwarding is often a few minutes late, and replicas finish their work at different times.
+/// A replica counts as silent only after this long, because forwarding is often a few minutes late, and replicas finish
+/// their work at different times.
 const SILENCE_MS: i64 = 300_000;
 
 const ADVICE: &str = "Check the collector (prometheus_source_available, prometheus_stage_failures) and the forwarding. \

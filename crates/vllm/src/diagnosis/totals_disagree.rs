@@ -7,7 +7,7 @@ use super::{Finding, Urgency, Verdict};
 
 const TOLERANCE: f64 = 0.05;
 
-/// Ray exports a process's metrics at different moments.
+/// The tolerance is wider through Ray, which exports a process's metrics at different moments.
 const RAY_TOLERANCE: f64 = 0.1;
 
 const ADVICE: &str = "Don't trust this serve's totals until you know why. Look for dropped or cut scrapes \
@@ -16,7 +16,8 @@ const ADVICE: &str = "Don't trust this serve's totals until you know why. Look f
 /// A total that equals the sum of some others.
 struct Identity {
     total: Signal,
-    /// The first is always exported. The others may be absent because they are zero.
+    /// The signals that add up to the total. The first is always exported, and the others may be absent because they
+    /// are zero.
     parts: &'static [Signal],
     names: (&'static str, &'static str),
     /// A smaller difference is no evidence, whatever its share.
@@ -76,7 +77,8 @@ pub fn check(job: &Observations) -> Verdict {
 }
 
 impl Identity {
-    /// The replica's windows, less those at each end where only one side had begun or a range edge split a scrape.
+    /// The windows in which the two sides can be compared. It leaves out those at the start, where only one side had
+    /// begun, and a last one in which the range's end split a scrape.
     fn comparable<'a>(&self, replica: &'a Replica) -> Option<&'a [Window]> {
         let alike = |window: &Window| self.parts.first().is_some_and(|part| window.covers_alike(self.total, *part));
         let windows = replica.windows.get(replica.windows.iter().position(alike)?..)?;
@@ -127,7 +129,7 @@ fn sum(signal: Signal, windows: &[Window]) -> f64 {
 /// If a step makes several tokens, the time per token is shorter than the gap between steps. `None` if that is unknown.
 fn drafts_explain(excess: f64, replica: &Replica, windows: &[Window]) -> Option<bool> {
     let counts_drafts = windows.iter().any(|window| window.increase(Signal::AcceptedTokens).is_some());
-    // Compared only where both were scraped, the two sides show whether samples are simply missing.
+    // If the two sides agree in the windows where both were scraped, the excess comes from missing samples.
     let whole = windows.iter().filter(|window| window.covers_alike(Signal::GeneratedTokens, Signal::InterTokenGaps));
     let whole: Vec<Window> = whole.cloned().collect();
     let (total, parts) = TOKENS.sides(&whole);
@@ -137,7 +139,7 @@ fn drafts_explain(excess: f64, replica: &Replica, windows: &[Window]) -> Option<
     let gap = sum(Signal::InterTokenSeconds, windows) / sum(Signal::InterTokenGaps, windows);
     let pace = sum(Signal::TokenPaceSeconds, windows) / sum(Signal::TokenPaces, windows);
     let exact = gap.is_normal() && pace.is_normal() && !windows.iter().any(|window| replica.estimates_sums(window));
-    // The means weigh requests differently, so the ratio need only be nearer to the excess than to one.
+    // The two means weigh requests differently, so their ratio need only be nearer to `excess` than to 1.
     exact.then(|| gap / pace >= excess.sqrt())
 }
 

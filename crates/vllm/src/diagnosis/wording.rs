@@ -2,7 +2,7 @@
 
 use finelog_model::time::format_duration;
 
-/// Whole from ten up, and otherwise with a decimal if it has one.
+/// Writes a number without decimals from ten up, and otherwise with at most one, as in `26` or `2.5`.
 pub fn amount(value: f64) -> String {
     if value.abs() >= 10.0 { format!("{value:.0}") } else { format!("{}", (value * 10.0).round() / 10.0) }
 }
@@ -15,7 +15,7 @@ pub fn milliseconds(seconds: f64) -> String {
     format!("{} ms", amount(seconds * 1000.0))
 }
 
-/// To the second, and to the minute from ten minutes up.
+/// Writes a duration rounded to the second, or to the minute from ten minutes up.
 pub fn duration(ms: i64) -> String {
     let unit = if ms >= 600_000 { 60_000 } else { 1000 };
     format_duration((ms + unit / 2) / unit * unit)
@@ -25,7 +25,7 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The first few of some replicas, each once.
+/// Names up to three distinct replicas and counts the rest, as in `replicas a, b, c and 2 more`.
 pub fn replicas<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const NAMED: usize = 3;
     let names: Vec<&str> = names.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
