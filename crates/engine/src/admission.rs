@@ -3,6 +3,7 @@
 //! A request waits for a *slot*. Once it has had about a second of a core it is *long*: it gives its slot back, and
 //! takes one of a second, larger set. So runaway queries do not keep a dashboard's panels waiting.
 
+use finelog_model::budget::Budget;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,10 +51,14 @@ impl Slots {
 
 impl Slot<'_> {
     /// Holds the slot for as long as it is polled, and moves to a long one when that is due.
-    pub async fn hold(mut self) -> Infallible {
+    pub async fn hold(mut self, budget: &Budget) -> Infallible {
         let mut computed = Duration::ZERO;
         while computed < LONG {
             tokio::time::sleep(TICK).await;
+            // A source that has stalled must not be sent more and more queries.
+            if !budget.has_computed_lately() {
+                continue;
+            }
             // On a busy machine every request is slow. If that made them all long, five times as many would run.
             computed += TICK.mul_f64((cores() as f64 / self.slots.running() as f64).min(1.0));
         }
@@ -78,7 +83,15 @@ mod tests {
         for _ in 0..=LONG_SLOTS_PER_QUICK {
             let slot =
                 tokio::select! { slot = slots.take() => slot.unwrap(), Some(never) = running.next() => match never {} };
-            running.push(slot.hold());
+            let budget = Budget::unlimited();
+            running.push(async move {
+                let compute = async {
+                    while budget.check().is_ok() {
+                        tokio::time::sleep(TICK / 10).await;
+                    }
+                };
+                tokio::join!(slot.hold(&budget), compute).0
+            });
         }
         assert_eq!((slots.running(), slots.quick.available_permits(), slots.long.available_permits()), (5, 0, 0));
         drop(running);

@@ -1,9 +1,10 @@
 //! Writes a query as SQL, without running it.
 //!
 //! The SQL of a metric query depends on the data in two ways: on the form of the metric's rows, and on how often they
-//! were scraped, which can widen the step. Both are looked up briefly, so a query that is too large to run can still be
-//! explained.
+//! were scraped, which can widen the step. Each is looked up for a short time at most, so a query that is too large to
+//! run can still be explained. The SQL then begins with a comment that says what was assumed.
 
+use finelog_metric::survey::Survey;
 use std::collections::BTreeSet;
 
 use finelog_metric::{Input, MetricQuery, Plan, Purpose, form, translate};
@@ -18,8 +19,11 @@ use crate::inventory::sightings;
 use crate::metric_query::{Question, Widening};
 use crate::request::{Format, Query, Request, SqlQuery};
 
-/// The time between scrapes is taken from the last six hours that have samples.
+/// If the whole range is too much to read, the time between scrapes is taken from its last six hours with samples.
 const CADENCE_SPAN_MS: i64 = 6 * 3_600_000;
+
+const ASSUMED: &str =
+    "-- The range is too large to look through, so the metric's type and the step may differ in the query itself.\n";
 
 /// A query as SQL.
 #[derive(Debug, serde::Serialize)]
@@ -35,11 +39,12 @@ pub async fn run(context: &Context, request: &Request) -> Result<Explanation> {
     let (range, step) = (request.range, request.step);
     match &request.query {
         Query::Metric(query) => {
-            let plan = plan(context, query, range, step).await?;
+            let (plan, is_assumed) = plan(context, query, range, step).await?;
+            let comment = if is_assumed { ASSUMED } else { "" }.to_owned();
             let reading = translate(&plan, Purpose::Reading, "");
             Ok(Explanation {
-                sql: translate(&plan, Purpose::Editing { panel_step: step }, ""),
-                portable: expansion::of_own_sql(context, reading, &plan.filters, range).await?,
+                sql: comment.clone() + &translate(&plan, Purpose::Editing { panel_step: step }, ""),
+                portable: comment + &expansion::of_own_sql(context, reading, &plan.filters, range).await?,
                 format: Format::TimeSeries,
             })
         }
@@ -53,39 +58,46 @@ pub async fn run(context: &Context, request: &Request) -> Result<Explanation> {
 }
 
 async fn portable(context: &Context, query: &SqlQuery, range: TimeRange, step: Step) -> Result<String> {
-    let mut plans = Vec::new();
+    let (mut plans, mut comment) = (Vec::new(), "");
     for (name, input) in expansion::inputs(query)? {
-        plans.push((
-            name,
-            plan(context, &input, range, step).await.map_err(|error| error.within(format!("with {name}")))?,
-        ));
+        let planned = plan(context, &input, range, step).await;
+        let (plan, is_assumed) = planned.map_err(|error| error.within(format!("with {name}")))?;
+        plans.push((name, plan));
+        comment = if is_assumed { ASSUMED } else { comment };
     }
     let shared = plans.iter().filter_map(|(_, plan)| plan.step).max().unwrap_or(step);
     for (_, plan) in &mut plans {
         plan.step = plan.step.and(Some(shared));
     }
     let plans: Vec<_> = plans.iter().map(|(name, plan)| (*name, plan)).collect();
-    UserSql::new(context, query, range, shared).await?.standalone(context, Views::Plain, &plans).await
+    let sql = UserSql::new(context, query, range, shared).await?.standalone(context, Views::Plain, &plans).await?;
+    Ok(format!("{comment}{sql}"))
 }
 
-async fn plan(context: &Context, query: &MetricQuery, range: TimeRange, step: Step) -> Result<Plan> {
+/// The query's plan, and whether any of it had to be assumed.
+async fn plan(context: &Context, query: &MetricQuery, range: TimeRange, step: Step) -> Result<(Plan, bool)> {
     let question = Question::new(context, query, range, step, Widening::ToCadence)?;
     let seen = patiently(sightings(context, Some(&question.metric), question.filters(), question.scan())).await?;
     let forms: BTreeSet<_> = form::forms(seen.iter().flatten().map(|sighting| &sighting.series), &question.metric);
     let mut plan = question.plan(context, &forms).await?;
-
-    let last = seen.iter().flatten().map(|sighting| sighting.last).max().unwrap_or(range.to());
-    let start = last.min(range.to()) - CADENCE_SPAN_MS;
-    let recent = Plan { range: TimeRange::new(range.from().max(start), range.to())?, ..plan.clone() };
-    if question.may_widen(&plan) {
-        let survey = async {
-            let scan = recent.range.scan(recent.lookback_ms);
-            let input = Input::read(&context.reader, &recent.metric, &recent.filters, scan, &context.budget).await?;
-            input.survey(&recent, &context.budget).await
-        };
-        if let Some(survey) = patiently(survey).await? {
-            question.widen(&mut plan, &survey);
-        }
+    if !question.may_widen(&plan) {
+        return Ok((plan, seen.is_none()));
     }
-    Ok(plan)
+    let mut found = if seen.is_some() { patiently(survey(context, &plan)).await? } else { None };
+    let is_assumed = found.is_none();
+    if is_assumed {
+        let last = seen.iter().flatten().map(|sighting| sighting.last).max().unwrap_or(range.to());
+        let recent = TimeRange::new(range.from().max(last.min(range.to()) - CADENCE_SPAN_MS), range.to())?;
+        found = patiently(survey(context, &Plan { range: recent, ..plan.clone() })).await?;
+    }
+    if let Some(survey) = found {
+        question.widen(&mut plan, &survey);
+    }
+    Ok((plan, is_assumed))
+}
+
+async fn survey(context: &Context, plan: &Plan) -> Result<Survey> {
+    let scan = plan.range.scan(plan.lookback_ms);
+    let input = Input::read(&context.reader, &plan.metric, &plan.filters, scan, &context.budget).await?;
+    input.survey(plan, &context.budget).await
 }

@@ -7,7 +7,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use finelog_metric::{MetricQuery, Plan};
 use finelog_model::answer::{Answer, Body, Notice, Severity};
-use finelog_model::error::Result;
+use finelog_model::error::{ErrorKind, Result};
 use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
 use finelog_model::quote::identifier;
 use finelog_model::time::{Step, TimeRange};
@@ -113,10 +113,15 @@ async fn evaluate_inputs<'a>(
     step: Step,
 ) -> Result<(Vec<(&'a str, Evaluated)>, Step)> {
     let queries = expansion::inputs(query)?;
-    let first =
-        queries.iter().map(|(name, query)| evaluate(context, name, query, range, step, Widening::ToCadence).boxed());
-    let mut answers: Vec<Evaluated> =
-        stream::iter(first.collect_vec()).buffered(CONCURRENT_INPUTS).try_collect().await?;
+    let evaluate_all = |at_once| {
+        let each = queries.iter().map(|(name, query)| evaluate(context, name, query, range, step, Widening::ToCadence));
+        stream::iter(each.map(FutureExt::boxed).collect_vec()).buffered(at_once).try_collect::<Vec<Evaluated>>()
+    };
+    let mut answers = match evaluate_all(CONCURRENT_INPUTS).await {
+        // Their samples may fit one query after another.
+        Err(error) if error.kind() == ErrorKind::TooLarge && queries.len() > 1 => evaluate_all(1).await,
+        answers => answers,
+    }?;
     let shared = answers.iter().filter_map(|answer| answer.plan.step).max().unwrap_or(step);
     for (answer, (name, query)) in answers.iter_mut().zip(&queries) {
         if answer.plan.step.is_some_and(|own| own != shared) {

@@ -19,9 +19,6 @@ use crate::threads;
 /// How often to list again when a compaction removes a file that a query was about to read.
 const MAX_LISTINGS: u32 = 8;
 
-/// How often a request may have to give its memory up before it fails.
-const MAX_EVICTIONS: u32 = 3;
-
 /// How long a request waits for an evicted one to stop and free its memory.
 const WAIT_FOR_MEMORY: Duration = Duration::from_millis(20);
 
@@ -69,7 +66,7 @@ impl Supervisor {
             let task = threads::spawn(attempts(attempt, budget.clone(), Arc::clone(&self.turn_of_evicted)))?;
             tokio::select! {
                 outcome = task => outcome?,
-                never = slot.hold() => match never {},
+                never = slot.hold(&budget) => match never {},
             }
         };
         let outcome = match timeout_at(budget.deadline().into(), work).await {
@@ -105,14 +102,12 @@ async fn attempts<T>(
                 listings += 1;
             }
             // Close to the deadline, this error says more than a timeout would.
-            ErrorKind::Crowded
-                if evictions <= MAX_EVICTIONS && Instant::now() + 10 * WAIT_FOR_MEMORY < budget.deadline() =>
-            {
+            ErrorKind::Crowded if Instant::now() + 10 * WAIT_FOR_MEMORY < budget.deadline() => {
                 if evictions > 0 && turn.is_none() {
                     let last_moment = budget.deadline() - WAIT_FOR_MEMORY;
                     turn = Some(timeout_at(last_moment.into(), turn_of_evicted.lock()).await.map_err(|_| error)?);
                 }
-                sleep(WAIT_FOR_MEMORY * (1 << evictions)).await;
+                sleep(WAIT_FOR_MEMORY * (1 << evictions.min(3))).await;
             }
             _ => return Err(error),
         }

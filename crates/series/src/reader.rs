@@ -1,7 +1,7 @@
 //! The read interface over a snapshot of a store, whose samples are in files or on a Finelog server.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use finelog_model::budget::{Budget, Reservation};
@@ -17,6 +17,9 @@ use crate::cache::SeriesCache;
 use crate::scope::Scope;
 use crate::server;
 use crate::steps::StepChunk;
+
+/// About what a query keeps for each series beside its identity and its samples: its producer, its tally and its ending.
+const WORKING_BYTES_PER_SERIES: usize = 1024;
 
 #[derive(Debug, Clone)]
 pub struct StoreReader {
@@ -72,18 +75,23 @@ impl StoreReader {
         scope: &Scope,
         budget: &Budget,
     ) -> Result<(Vec<Arc<Chunk>>, Reservation)> {
-        // A series is in many blocks, and is tested once. Holding it keeps its address from being used for another.
-        let mut verdicts: foldhash::HashMap<usize, (Arc<Series>, bool)> = foldhash::HashMap::default();
-        let mut is_wanted = |chunk: &&Arc<Chunk>| {
-            let (series, filters) = (&chunk.series, &selector.filters);
-            let test = || (Arc::clone(series), series.matches(filters));
-            selector.range.overlaps(chunk.first, chunk.last)
-                && verdicts.entry(Arc::as_ptr(series).addr()).or_insert_with(test).1
-        };
+        // A series is in many blocks, and is tested once. The weak pointer keeps its address from being used for another.
+        let mut verdicts: foldhash::HashMap<usize, (Weak<Series>, bool)> = foldhash::HashMap::default();
         let (mut kept, mut memory) = (Vec::new(), budget.reservation());
         let mut keep = |block: &Block| {
-            let start = kept.len();
-            kept.extend(block.chunks.iter().filter(&mut is_wanted).cloned());
+            let (start, mut series_bytes) = (kept.len(), 0);
+            for chunk in block.chunks.iter().filter(|chunk| selector.range.overlaps(chunk.first, chunk.last)) {
+                let series = &chunk.series;
+                let (_, is_wanted) = verdicts.entry(Arc::as_ptr(series).addr()).or_insert_with(|| {
+                    let is_wanted = series.matches(&selector.filters);
+                    series_bytes += if is_wanted { series.heap_bytes() + WORKING_BYTES_PER_SERIES } else { 0 };
+                    (Arc::downgrade(series), is_wanted)
+                });
+                if *is_wanted {
+                    kept.push(Arc::clone(chunk));
+                }
+            }
+            memory.grow(series_bytes)?;
             let bytes = match &kept[start..] {
                 all if all.len() == block.chunks.len() => block.memory.size(),
                 some => some.iter().map(|chunk| chunk.heap_bytes()).sum(),

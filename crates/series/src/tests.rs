@@ -107,9 +107,11 @@ async fn queries_that_hold_the_same_cached_samples_pay_for_them_once() {
     let select = async || reader.select(&series_named_b(), &Budget::new(Limits::default(), &pool)).await.unwrap();
     let first = select().await;
     let (used, samples) = (pool.used(), first.series.iter().map(|stored| stored.len()).sum::<usize>());
-    assert!(used >= 8 * samples, "{used} bytes for {samples} samples");
+    // Each query pays for its own work on each series.
+    let own = first.memory.bytes();
+    assert!(own > 8 * 1024 && used - own >= 8 * samples, "{used} bytes for {samples} samples");
     let second = select().await;
-    assert_eq!(pool.used(), used);
+    assert_eq!(pool.used(), used + own);
     drop((first, second));
     assert_eq!(pool.used(), 0);
 }

@@ -170,22 +170,30 @@ pub async fn live_segments(
         let size = u64::try_from(entry.source.byte_size.0).unwrap_or(0);
         Ok(File { path: objects.path(&entry.source)?.into(), size, modified: None, tag: None })
     };
-    // Only a telemetry table is known to be keyed by time. With its schema too, the catalog spares reading any footer.
-    let Some(declared) = declared_schema(&chain, active).filter(|_| table.starts_with(TELEMETRY_TABLE)) else {
+    if !table.starts_with(TELEMETRY_TABLE) {
         return describer.describe(live.into_values().map(file).collect::<Result<_>>()?).await.map(Some);
+    }
+    // A telemetry table is keyed by time, and can have very many files. With its schema known, no footer need be read.
+    let time = |key: &Option<String>| key.as_ref()?.parse::<i64>().ok();
+    let schema = match (declared_schema(&chain, active), live.values().max_by_key(|entry| time(&entry.max_key_value))) {
+        (Some(declared), _) => Some(describer.schemas.share(&declared.to_arrow())),
+        // Finelog only ever adds columns, so the newest file has them all.
+        (None, Some(newest)) => {
+            describer.describe(vec![file(newest)?]).await?.pop().and_then(|newest| newest.schema.clone())
+        }
+        (None, None) => None,
     };
-    let (schema, known) = (describer.schemas.share(&declared.to_arrow()), describer.known_by_file());
+    let known = describer.known_by_file();
     let segment = |entry: &Entry| {
         let file = file(entry)?;
         if let Some(&segment) = known.get(&file) {
             return Ok(Arc::clone(segment));
         }
-        let time = |key: &Option<String>| key.as_ref()?.parse().ok();
         let (rows, times) = (
             entry.row_count.map_or(1, |rows| rows.0.max(1)),
             time(&entry.min_key_value).zip(time(&entry.max_key_value)),
         );
-        Ok(Arc::new(Segment::new(file, rows, times, Some(Arc::clone(&schema)))))
+        Ok(Arc::new(Segment::new(file, rows, times, schema.clone())))
     };
     live.into_values().map(segment).collect::<Result<_>>().map(Some)
 }

@@ -79,11 +79,19 @@ fn union(standard: &Schema, files: &[&SchemaRef]) -> SchemaRef {
     Arc::new(Schema::new(columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect_vec()))
 }
 
-/// A type that holds the values of both. Two different nested types have none, and a scan of them says so.
+/// A type that holds the values of both. Where there is none, as for a list and a number, the scan fails to convert them.
 fn common_type(a: &DataType, b: &DataType) -> DataType {
     match (a, b) {
         (DataType::Null, other) | (other, DataType::Null) => other.clone(),
+        (DataType::Struct(a), DataType::Struct(b)) => {
+            let members = [a, b].map(|fields| Arc::new(Schema::new(fields.clone())));
+            DataType::Struct(union(&Schema::empty(), &members.each_ref()).fields().clone())
+        }
+        (DataType::List(a), DataType::List(b)) => {
+            DataType::List(Arc::new(Field::new(a.name(), common_type(a.data_type(), b.data_type()), true)))
+        }
         _ if a == b || a.is_nested() || b.is_nested() => a.clone(),
+        _ if a.is_unsigned_integer() && b.is_unsigned_integer() => DataType::UInt64,
         _ if a.is_integer() && b.is_integer() => DataType::Int64,
         _ if a.is_numeric() && b.is_numeric() => DataType::Float64,
         (DataType::Timestamp(a, zone), DataType::Timestamp(b, _)) => {
@@ -122,6 +130,13 @@ mod tests {
             let Descriptor { kind, schema, time_column } = Descriptor::new("log", false, order.into_iter());
             assert_eq!((kind, &schema, time_column.as_deref()), (TableKind::Log, &expected, Some("epoch_ms")));
         }
+    }
+
+    #[test]
+    fn a_struct_has_the_members_of_all_files() {
+        let members = |columns: &[(&str, DataType)]| DataType::Struct(schema(columns).fields().clone());
+        let found = common_type(&members(&[("a", Int32)]), &members(&[("b", Utf8), ("a", Int64)]));
+        assert_eq!(found, members(&[("a", Int64), ("b", Utf8)]));
     }
 
     #[test]

@@ -85,6 +85,35 @@ async fn queries_that_fit_only_one_at_a_time_take_turns() {
 }
 
 #[tokio::test]
+async fn the_inputs_of_sql_need_only_fit_one_at_a_time() {
+    let root = store();
+    // Either metric takes 720 KB in chunks.
+    let input = |metric, function| json!({ "metric": metric, "function": function, "instant": true });
+    let with = json!({
+        "a": input("num_requests_running", "min"),
+        "b": input("generation_tokens_total", "increase"),
+        "c": input("num_requests_running", "max"),
+    });
+    let query = json!({ "rawSql": "SELECT a.value, b.value AS b, c.value AS c FROM a, b, c", "with": with });
+    let answer = with_memory(root.path(), 1420 << 10).run(&over_all(query)).await.unwrap();
+    assert_eq!(rows(&answer), ["12.0 | 79996.0 | 12.0"]);
+}
+
+#[tokio::test]
+async fn series_take_memory_even_with_few_samples() {
+    let root = tempfile::tempdir().unwrap();
+    for file in 0..20 {
+        let lone = |nth: i64| row("gauge", "num_requests_running", &[("step".into(), nth.to_string())], nth, 1.0, 0);
+        let rows: Vec<_> = (file * 100..(file + 1) * 100).map(lone).collect();
+        write_rows(&root.path().join(VLLM_TABLE), 0, file * 100, &rows, RowOrder::Finelog);
+    }
+    for query in [json!({ "metric": "num_requests_running" }), json!({ "queryType": "metric_names" })] {
+        let error = with_memory(root.path(), 2 << 20).run(&over_all(query)).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TooLarge);
+    }
+}
+
+#[tokio::test]
 async fn the_slices_of_a_sorted_result_are_not_each_charged_for_all_of_it() {
     let root = tempfile::tempdir().unwrap();
     // 400,000 groups take about 10 MiB, and are sorted in 50 slices.
@@ -105,7 +134,12 @@ async fn a_query_that_is_too_large_to_run_can_be_explained() {
         let asked = over_all(query);
         source.run(&asked).await.unwrap_err();
         let portable = source.explain(&asked).await.unwrap().portable;
-        assert!(portable.contains("SUM(delta)") && portable.contains("% 3600000"), "{portable}");
+        assert!(
+            portable.starts_with("-- The range is too large")
+                && portable.contains("SUM(delta)")
+                && portable.contains("% 3600000"),
+            "{portable}"
+        );
     }
 }
 

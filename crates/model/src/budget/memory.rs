@@ -32,8 +32,9 @@ pub(super) struct Account {
 #[derive(Debug, Default)]
 pub struct SharedBytes {
     size: usize,
-    /// The sum of the parts that requests hold. They may overlap, so the pool is charged no more than `size`.
-    claimed: Mutex<usize>,
+    /// The parts that are held, each with the address of its account. They may overlap, so neither an account nor the
+    /// pool is charged more than `size`.
+    claims: Mutex<Vec<(usize, usize)>>,
 }
 
 /// Memory that a request holds. Dropping it gives the memory back.
@@ -132,16 +133,18 @@ impl Account {
 
 impl SharedBytes {
     pub fn new(size: usize) -> Arc<Self> {
-        Arc::new(Self { size, claimed: Mutex::new(0) })
+        Arc::new(Self { size, claims: Mutex::default() })
     }
 
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// What the pool is charged for claims between `less` and `more` bytes.
-    fn charge_between(&self, less: usize, more: usize) -> usize {
-        more.min(self.size) - less.min(self.size)
+    /// What `account` and the pool are charged for one more claim of `bytes`, beside `claims`.
+    fn charges(&self, claims: &[(usize, usize)], account: usize, bytes: usize) -> (usize, usize) {
+        let charge = |claimed: usize| (claimed + bytes).min(self.size) - claimed.min(self.size);
+        let own = claims.iter().filter(|(holder, _)| *holder == account).map(|(_, bytes)| bytes).sum();
+        (charge(own), charge(claims.iter().map(|(_, bytes)| bytes).sum()))
     }
 }
 
@@ -183,9 +186,10 @@ impl Reservation {
 
     /// Holds `bytes` of `shared`. All who hold a part of it must draw on one pool.
     pub fn claim(&mut self, shared: &Arc<SharedBytes>, bytes: usize) -> Result<()> {
-        let mut claimed = lock(&shared.claimed);
-        self.account.take(bytes, shared.charge_between(*claimed, *claimed + bytes))?;
-        *claimed += bytes;
+        let (mut claims, account) = (lock(&shared.claims), Arc::as_ptr(&self.account).addr());
+        let (own_bytes, new_bytes) = shared.charges(&claims, account, bytes);
+        self.account.take(own_bytes, new_bytes)?;
+        claims.push((account, bytes));
         self.claims.push((Arc::clone(shared), bytes));
         Ok(())
     }
@@ -195,9 +199,12 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.shrink(self.bytes);
         for (shared, bytes) in self.claims.drain(..) {
-            let mut claimed = lock(&shared.claimed);
-            self.account.give_back(bytes, shared.charge_between(*claimed - bytes, *claimed));
-            *claimed -= bytes;
+            let (mut claims, account) = (lock(&shared.claims), Arc::as_ptr(&self.account).addr());
+            if let Some(position) = claims.iter().position(|claim| *claim == (account, bytes)) {
+                claims.swap_remove(position);
+            }
+            let (own_bytes, freed_bytes) = shared.charges(&claims, account, bytes);
+            self.account.give_back(own_bytes, freed_bytes);
         }
     }
 }
@@ -249,6 +256,7 @@ mod tests {
         first.claim(&cached, 30).unwrap();
         assert_eq!(pool.used(), 30);
         second.claim(&cached, 80).unwrap();
+        third.claim(&cached, 80).unwrap();
         third.claim(&cached, 80).unwrap();
         assert_eq!(pool.used(), 80);
         assert_eq!(third.grow(21).unwrap_err().kind(), ErrorKind::TooLarge);

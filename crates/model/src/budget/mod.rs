@@ -34,6 +34,8 @@ struct Allowance {
     limits: Limits,
     deadline: Instant,
     is_cancelled: AtomicBool,
+    /// Set by every check of the budget.
+    was_checked: AtomicBool,
     usage: Usage,
 }
 
@@ -51,7 +53,8 @@ impl Budget {
     /// The time limit runs from now. Memory comes from `pool`, which other requests draw on too.
     pub fn new(limits: Limits, pool: &Arc<MemoryPool>) -> Self {
         let deadline = Instant::now() + limits.timeout;
-        let allowance = Allowance { limits, deadline, is_cancelled: AtomicBool::new(false), usage: Usage::default() };
+        let (is_cancelled, was_checked, usage) = Default::default();
+        let allowance = Allowance { limits, deadline, is_cancelled, was_checked, usage };
         Self { allowance: Arc::new(allowance), account: Account::open(pool, Arc::default()) }
     }
 
@@ -90,6 +93,7 @@ impl Budget {
 
     /// An error if the time is up, the request was cancelled, or a smaller request needs its memory.
     pub fn check(&self) -> Result<()> {
+        self.allowance.was_checked.store(true, Relaxed);
         if Instant::now() >= self.allowance.deadline {
             return Err(self.out_of_time(""));
         }
@@ -103,6 +107,11 @@ impl Budget {
     pub async fn checkpoint(&self) -> Result<()> {
         tokio::task::coop::consume_budget().await;
         self.check()
+    }
+
+    /// Whether the request has computed since this was last asked. One that only waits for its source checks nothing.
+    pub fn has_computed_lately(&self) -> bool {
+        self.allowance.was_checked.swap(false, Relaxed)
     }
 
     /// The error for a request that is past its deadline. `more_advice` is empty, or begins with a comma.
