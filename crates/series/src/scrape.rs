@@ -7,7 +7,7 @@
 //!    so fast polling is read rightly even when the scan begins in the middle of a scrape.
 //! 2. Within a burst, a component's second row begins the second scrape, and so on.
 //!
-//! A scrape is whole if it has every component that the producer shows in that *life*, which chunks
+//! A scrape is whole if it has every component that the producer shows in that *life*, which runs
 //! from one fall of `_count` to the next. So a restart may change the bounds.
 
 use std::sync::Arc;

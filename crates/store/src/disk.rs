@@ -1,13 +1,14 @@
 //! A folder on disk.
 //!
-//! Any call to a file system can hang, as on a stalled network mount, so each is made on a thread of its own.
+//! Any call to a file system can hang, as on a stalled network mount, so each is made on a thread of its own. Only
+//! what a local file system has in memory is read in place.
 
 use std::fs;
 use std::io::{self, ErrorKind as IoKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -16,6 +17,7 @@ use finelog_model::error::{Error, ErrorKind, Result};
 use tokio::sync::Semaphore;
 
 use super::location::{Entries, File, Folder, join};
+use super::resident;
 
 /// How far a file system's times may lag behind ours.
 const CLOCK_SLACK: Duration = Duration::from_secs(5);
@@ -27,12 +29,14 @@ const MAX_CALLS: usize = 64;
 pub struct Disk {
     root: PathBuf,
     calls: Arc<Semaphore>,
+    /// Whether each folder that has been listed is on a local file system. `None` before the first.
+    is_all_local: Mutex<Option<bool>>,
 }
 
 impl Disk {
     pub fn new(path: &str) -> Result<Self> {
         let root = std::path::absolute(path).map_err(|error| Error::invalid(format!("source `{path}`: {error}")))?;
-        Ok(Self { root, calls: Arc::new(Semaphore::new(MAX_CALLS)) })
+        Ok(Self { root, calls: Arc::new(Semaphore::new(MAX_CALLS)), is_all_local: Mutex::default() })
     }
 
     pub fn on_disk(&self, path: &str) -> PathBuf {
@@ -85,7 +89,7 @@ impl Folder for Disk {
 
     async fn files(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Vec<File>> {
         let (on_disk, folder, began) = (self.on_disk(folder), folder.to_owned(), SystemTime::now());
-        self.blocking(move || {
+        let listed = self.blocking(move || {
             let list = || list_files(&on_disk, &folder, keep);
             let mut files = list()?;
             // One pass over a folder that is changing can miss both a compaction's output and its inputs. Two cannot.
@@ -95,9 +99,11 @@ impl Folder for Disk {
             }
             files.sort_by(|a, b| a.path.cmp(&b.path));
             files.dedup_by(|a, b| a.path == b.path);
-            Ok(files)
-        })
-        .await
+            Ok((files, resident::suits(&on_disk)))
+        });
+        let (files, is_local) = listed.await?;
+        *self.is_all_local.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(true) &= is_local;
+        Ok(files)
     }
 
     async fn read(&self, path: &str) -> Result<Option<Bytes>> {
@@ -110,23 +116,39 @@ impl Folder for Disk {
     }
 
     async fn read_ranges(&self, file: &File, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
-        let (path, file) = (self.on_disk(&file.path), file.clone());
-        self.blocking(move || read_pieces(&path, &file, &ranges)).await
+        let path = self.on_disk(&file.path);
+        // Memory that a thread allocates stays with it, so the threads that wait for files allocate none.
+        let mut pieces: Vec<Piece> =
+            ranges.iter().map(|range| (range.start, vec![0; (range.end - range.start) as usize])).collect();
+        let is_local = *self.is_all_local.lock().unwrap_or_else(PoisonError::into_inner) == Some(true);
+        if !is_local || fill(resident::open(&path), resident::read_exact_at, &path, file, &mut pieces).is_err() {
+            let file = file.clone();
+            let read = move || {
+                fill(fs::File::open(&path), FileExt::read_exact_at, &path, &file, &mut pieces)?;
+                Ok(pieces)
+            };
+            pieces = self.blocking(read).await?;
+        }
+        Ok(pieces.into_iter().map(|(_, bytes)| bytes.into()).collect())
     }
 }
 
-fn read_pieces(path: &Path, file: &File, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+/// An offset in a file, and the bytes from there on.
+type Piece = (u64, Vec<u8>);
+
+fn fill(
+    opened: io::Result<fs::File>,
+    read: fn(&fs::File, &mut [u8], u64) -> io::Result<()>,
+    path: &Path,
+    file: &File,
+    pieces: &mut [Piece],
+) -> Result<()> {
     let failed = |error: io::Error| explain(path, &error);
-    let opened = fs::File::open(path).map_err(failed)?;
+    let opened = opened.map_err(failed)?;
     let now = opened.metadata().map_err(failed)?;
     let is_rewritten = file.modified.is_some() && now.modified().ok() != file.modified;
     file.check_unchanged(path.display(), now.len(), is_rewritten)?;
-    let piece = |range: &Range<u64>| {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        opened.read_exact_at(&mut bytes, range.start).map_err(failed)?;
-        Ok(Bytes::from(bytes))
-    };
-    ranges.iter().map(piece).collect()
+    pieces.iter_mut().try_for_each(|(offset, bytes)| read(&opened, bytes, *offset).map_err(failed))
 }
 
 fn list_files(on_disk: &Path, folder: &str, keep: fn(&str) -> bool) -> Result<Vec<File>> {
@@ -164,5 +186,30 @@ fn explain(path: &Path, error: &io::Error) -> Error {
     match error.kind() {
         IoKind::NotFound => Error::new(ErrorKind::Vanished, format!("{} is missing", path.display())),
         _ => Error::source(format!("cannot read {}: {error}", path.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first read is made before any listing, and so on another thread. A link is never read in place either.
+    #[tokio::test]
+    async fn a_file_and_a_link_read_alike_until_they_are_replaced() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("file"), "0123456789").unwrap();
+        std::os::unix::fs::symlink("file", root.path().join("link")).unwrap();
+        let open = || Disk::new(root.path().to_str().unwrap()).unwrap();
+        let (listed, unlisted) = (open(), open());
+        let files = listed.files("", |_| true).await.unwrap();
+        assert_eq!(files.len(), 2);
+        for (disk, file) in itertools::iproduct!([&unlisted, &listed], &files) {
+            assert_eq!(disk.read_ranges(file, vec![7..10, 1..3]).await.unwrap(), ["789", "12"]);
+        }
+
+        fs::write(root.path().join("file"), "a longer file than before").unwrap();
+        for (disk, file) in itertools::iproduct!([&unlisted, &listed], &files) {
+            assert_eq!(disk.read_ranges(file, vec![7..10, 1..3]).await.unwrap_err().kind(), ErrorKind::Vanished);
+        }
     }
 }

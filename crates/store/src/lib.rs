@@ -16,6 +16,7 @@ mod http;
 mod layout;
 mod location;
 mod reader;
+mod resident;
 pub mod schema;
 mod segment;
 mod server;

@@ -162,7 +162,6 @@ impl Iterator for Changes<'_> {
 }
 
 /// Boxed, because merging them moves them about.
-#[expect(clippy::vec_box)]
 fn changes<'a>(plan: &Plan, over: OverTime, gauges: &'a [Gauge], successors: &Successors) -> Vec<Box<Changes<'a>>> {
     let shift = i64::from(over != OverTime::Avg);
     // When the series' first level begins, and when its last ends unless it is still live.
