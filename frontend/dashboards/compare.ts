@@ -15,7 +15,6 @@ import {
 } from './panels';
 import {
   CLUSTER,
-  increase,
   level,
   mapTables,
   mean,
@@ -26,6 +25,7 @@ import {
   quantile,
   rate,
   sqlTable,
+  total,
 } from './queries';
 import { adHoc, cluster, datasource, HEARTBEAT, jobs } from './variables';
 
@@ -43,10 +43,10 @@ const bySide = (value: string): string => `MAX(${value}) FILTER (WHERE side = 's
   MAX(${value}) FILTER (WHERE side = 'baseline') AS "Baseline"`;
 
 const MEASURES = {
-  requests: increase('request_success_total'),
-  prompt: increase('prompt_tokens_total'),
-  generated: increase('generation_tokens_total'),
-  preemptions: increase('num_preemptions_total'),
+  requests: total('request_success_total'),
+  prompt: total('prompt_tokens_total'),
+  generated: total('generation_tokens_total'),
+  preemptions: total('num_preemptions_total'),
   running: level('num_requests_running'),
   waiting: level('num_requests_waiting'),
   kv: peak('kv_cache_usage_perc'),
@@ -88,7 +88,7 @@ const rowSelects = ROWS.map(
 const differences = table({
   title: 'Differences',
   description:
-    'Both serves over the time range. Rates are increases over the time from first to last sample; percentiles are ' +
+    'Both serves over the time range. Rates are totals over the time from first to last sample; percentiles are ' +
     'interpolated within buckets. "Change" is the difference as a share of the baseline.',
   queries: [
     sqlTable({

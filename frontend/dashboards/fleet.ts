@@ -14,7 +14,6 @@ import {
 } from './panels';
 import {
   CLUSTER,
-  increase,
   leftJoins,
   level,
   mapTables,
@@ -26,15 +25,16 @@ import {
   quantile,
   rate,
   sqlTable,
+  total,
 } from './queries';
 import { adHoc, cluster, datasource, HEARTBEAT, models } from './variables';
 
 const SERVE = ['cluster', 'job_id'];
 
 const TOTALS = {
-  requests: increase('request_success_total'),
-  prompt: increase('prompt_tokens_total'),
-  generated: increase('generation_tokens_total'),
+  requests: total('request_success_total'),
+  prompt: total('prompt_tokens_total'),
+  generated: total('generation_tokens_total'),
 };
 
 const perServe = mapTables(

@@ -38,6 +38,7 @@ function sql(format: SqlFormat, query: Sql): Query {
 
 export const rate = (metric: string): Metric => ({ metric, function: 'rate' });
 export const increase = (metric: string): Metric => ({ metric, function: 'increase' });
+export const total = (metric: string): Metric => ({ metric, function: 'total' });
 export const mean = (metric: string): Metric => ({ metric, function: 'mean' });
 export const quantile = (metric: string, ...quantiles: number[]): Metric => ({
   metric,

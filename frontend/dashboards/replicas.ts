@@ -15,7 +15,6 @@ import {
 } from './panels';
 import {
   ENGINE,
-  increase,
   leftJoins,
   level,
   mapTables,
@@ -27,6 +26,7 @@ import {
   quantile,
   rate,
   sqlTable,
+  total,
 } from './queries';
 import { HEARTBEAT } from './variables';
 
@@ -37,9 +37,9 @@ const perEngine = mapTables(
     running: level('num_requests_running'),
     waiting: level('num_requests_waiting'),
     kv: peak('kv_cache_usage_perc'),
-    requests: increase('request_success_total'),
-    generated: increase('generation_tokens_total'),
-    preemptions: increase('num_preemptions_total'),
+    requests: total('request_success_total'),
+    generated: total('generation_tokens_total'),
+    preemptions: total('num_preemptions_total'),
     first_token: quantile('time_to_first_token_seconds', 0.99),
     inter_token: mean('inter_token_latency_seconds'),
   },
@@ -50,7 +50,7 @@ const replicaTable = table({
   title: 'Replicas',
   description:
     'A row per engine, over the time range: mean running and waiting requests, the highest KV cache sample, the ' +
-    'increase of each counter, first-token p99 interpolated within its bucket, and the mean inter-token latency.',
+    'total of each counter, first-token p99 interpolated within its bucket, and the mean inter-token latency.',
   queries: [
     sqlTable({
       with: perEngine,

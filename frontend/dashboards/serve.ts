@@ -17,7 +17,7 @@ import {
   TOKENS_PER_SECOND,
   WHOLE_SECONDS,
 } from './panels';
-import { increase, level, metric, type Metric, overRange, peak, quantile, rate, whicheverExist } from './queries';
+import { level, metric, type Metric, overRange, peak, quantile, rate, total, whicheverExist } from './queries';
 import { decodeSpeed, prefillSpeed } from './speeds';
 import { SERVE_SELECTION, SERVE_VARIABLES } from './variables';
 
@@ -27,9 +27,9 @@ function headline(title: string, how: string, query: Metric, unit?: string): Dra
 }
 
 const headlines = [
-  headline('Requests finished', 'The increase of', increase('request_success_total')),
-  headline('Prompt tokens', 'The increase of', increase('prompt_tokens_total')),
-  headline('Generated tokens', 'The increase of', increase('generation_tokens_total')),
+  headline('Requests finished', 'The total, across restarts, of', total('request_success_total')),
+  headline('Prompt tokens', 'The total, across restarts, of', total('prompt_tokens_total')),
+  headline('Generated tokens', 'The total, across restarts, of', total('generation_tokens_total')),
   headline('First token p99', 'Interpolated within the buckets of', quantile('time_to_first_token_seconds', 0.99), 's'),
   headline('Request p99', 'Interpolated within the buckets of', quantile('e2e_request_latency_seconds', 0.99), 's'),
   headline('Peak KV cache', "Any replica's highest sample of", peak('kv_cache_usage_perc'), SHARE),

@@ -15,6 +15,8 @@ import { STEPS } from './variables';
 const PREFILL_SPEED = `
 WITH deltas AS (
   SELECT job_id, replica, name, timestamp_ms, previous_timestamp_ms, delta,
+    -- Ray passes a worker's metrics on every 10 s, so they tell of work some time after its steps.
+    CASE WHEN json_get(attributes_json, 'WorkerId') <> '' THEN 20000 ELSE 0 END AS delay_ms,
     MAX(CASE WHEN name = 'prompt_tokens_total' THEN timestamp_ms END)
       OVER (PARTITION BY job_id, replica ORDER BY timestamp_ms) AS before_ms,
     MIN(CASE WHEN name = 'prompt_tokens_total' THEN timestamp_ms END)
@@ -28,7 +30,7 @@ WITH deltas AS (
   SELECT job_id, replica,
     CASE WHEN after_ms IS NULL OR timestamp_ms - before_ms <= after_ms - timestamp_ms
       THEN before_ms ELSE after_ms END AS scrape_ms,
-    MIN(previous_timestamp_ms) AS previous_ms,
+    MIN(previous_timestamp_ms - delay_ms) AS previous_ms,
     SUM(delta) FILTER (WHERE name = 'prompt_tokens_total') AS started_tokens,
     SUM(delta) FILTER (WHERE name = 'time_to_first_token_seconds_sum') AS first_token_seconds,
     SUM(delta) FILTER (WHERE name = 'request_prompt_tokens_sum') AS finished_tokens,
@@ -49,11 +51,30 @@ WITH deltas AS (
     CASE WHEN prefill_seconds IS NULL THEN started_tokens ELSE COALESCE(finished_tokens, started_tokens) END AS tokens,
     COALESCE(prefill_seconds, first_token_seconds) AS seconds
   FROM scrapes
+), logged AS (
+  SELECT COALESCE(job_id, '') AS job, replica, MIN(timestamp_ms) AS first_ms, MAX(timestamp_ms) AS last_ms
+  FROM scheduler_steps s
+  WHERE elapsed_ms > 0 AND ${STEPS.ofModel}
+  GROUP BY 1, 2
+), scraped AS (
+  SELECT DISTINCT COALESCE(job_id, '') AS job, replica FROM engines WHERE $__conditionalAll(model_name IN ($model), $model)
+), paired AS (
+  SELECT COALESCE(l.job, m.job) AS job, COALESCE(l.replica, m.replica) AS replica, first_ms, last_ms,
+    CASE WHEN m.replica IS NULL THEN 1 WHEN l.replica IS NULL THEN -1 ELSE 0 END AS spare_logs
+  FROM logged l FULL JOIN scraped m ON l.job = m.job AND l.replica = m.replica
+), spans AS (
+  -- A log and the metrics don't always give an engine the same name. If a job has as many logs without metrics as
+  -- engines without a log, they are taken for the same engines.
+  SELECT job, replica AS engine,
+    COALESCE(first_ms, CASE WHEN SUM(spare_logs) OVER same_job >= 0
+      THEN MIN(CASE spare_logs WHEN 1 THEN first_ms END) OVER same_job END) AS first_step_ms,
+    COALESCE(last_ms, CASE WHEN SUM(spare_logs) OVER same_job >= 0
+      THEN MAX(CASE spare_logs WHEN 1 THEN last_ms END) OVER same_job END) AS last_step_ms
+  FROM paired
+  WINDOW same_job AS (PARTITION BY job)
 ), samples AS (
-  SELECT *,
-    MIN(CASE source WHEN 'steps' THEN timestamp_ms END) OVER (PARTITION BY job_id, replica) AS first_step_ms,
-    MAX(CASE source WHEN 'steps' THEN timestamp_ms END) OVER (PARTITION BY job_id, replica) AS last_step_ms
-  FROM candidates
+  SELECT timestamp_ms, previous_ms, source, tokens, seconds, first_step_ms, last_step_ms
+  FROM candidates LEFT JOIN spans ON COALESCE(job_id, '') = job AND replica = engine
 ), speeds AS (
   SELECT $__timeGroup(timestamp_ms) AS time, source, SUM(tokens) / SUM(seconds) AS average,
     quantile_cont(tokens / seconds, 0.5) AS p50,

@@ -17,6 +17,7 @@ type Option = 'aggregation' | 'quantiles' | 'threshold' | 'bounds' | 'cumulative
 export const FUNCTIONS: Record<MetricFunction, { description: string; options: Option[] }> = {
   rate: { description: 'Increase per second', options: [] },
   increase: { description: 'Increase within each step', options: ['cumulative'] },
+  total: { description: 'All work within each step, across restarts', options: ['cumulative'] },
   lifetime: { description: 'All work so far, across restarts', options: [] },
   avg: { description: 'Average over time', options: ['aggregation'] },
   min: { description: 'Lowest value over time', options: ['aggregation'] },

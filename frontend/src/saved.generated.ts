@@ -3,7 +3,7 @@
 
 export type QueryType = "metric" | "sql" | "diagnose" | "label_values" | "metric_names";
 
-export type MetricFunction = "rate" | "increase" | "lifetime" | "avg" | "min" | "max" | "last" | "quantile" | "mean" | "share_below" | "heatmap";
+export type MetricFunction = "rate" | "increase" | "total" | "lifetime" | "avg" | "min" | "max" | "last" | "quantile" | "mean" | "share_below" | "heatmap";
 
 export type Aggregation = "sum" | "avg" | "min" | "max";
 

@@ -38,7 +38,7 @@ pub async fn run(args: Args) -> Result<()> {
         (Format::Table, Body::Table(findings)) => {
             let report = report(findings).ok_or_else(|| Error::internal("the findings lack a column"))?;
             output::write(report.as_bytes())?;
-            output::print_notices(&answer);
+            output::print_notices(&answer.notices);
             Ok(())
         }
         _ => output::print(&answer, output::Format::Json),

@@ -19,14 +19,15 @@ const PROGRESS_LINE_PERIOD: Duration = Duration::from_secs(3);
 /// Files can be plain or gzipped, and are told apart by content. Importing a file again changes no answer.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
-  gpx_finelog import --to ./telemetry --job my-serve serve.log.gz
+  gpx_finelog import --to ./telemetry --job my-serve scrapes/ serve.log.gz
   gpx_finelog import --to ./telemetry --job my-serve \\
     before.txt@2026-07-28T16:00:00Z after.txt@2026-07-28T16:05:00Z")]
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// Saved /metrics pages and vLLM logs. TIME is when a scrape was taken or a log ended: epoch milliseconds,
-    /// RFC 3339 or now-6h [default: the file's own timestamps, else its modification time]
+    /// Saved /metrics pages and vLLM logs, or directories of them. TIME is when a scrape was taken or a log ended:
+    /// '2026-07-28 16:00' (UTC), RFC 3339, an epoch or now-6h [default: the file's own timestamps, else a time in a
+    /// scrape's name, else its modification time]
     #[arg(required = true, value_name = "FILE[@TIME]")]
     files: Vec<PathBuf>,
 }

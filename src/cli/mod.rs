@@ -1,6 +1,7 @@
 //! The command-line tool: one file for each command, whose `Args` holds its help.
 
 mod collect;
+mod csv;
 mod demo;
 mod diagnose;
 mod import;

@@ -9,8 +9,9 @@ use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::json::writer::{JsonArray, WriterBuilder};
 use arrow::util::pretty::pretty_format_batches_with_schema;
-use finelog_model::answer::{Answer, Body, Line, Severity, Shape};
+use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::error::{Error, Result};
+use finelog_model::notice::{Notice, Severity};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
@@ -25,13 +26,13 @@ pub fn print(answer: &Answer, format: Format) -> Result<()> {
     let text =
         render(&answer.body, format).map_err(|error| Error::invalid(format!("cannot print the result: {error}")))?;
     write(&text)?;
-    print_notices(answer);
+    print_notices(&answer.notices);
     Ok(())
 }
 
-pub fn print_notices(answer: &Answer) {
-    for notice in &answer.notices {
-        let kind = if matches!(notice.severity, Severity::Info | Severity::Empty) { "note" } else { "warning" };
+pub fn print_notices(notices: &[Notice]) {
+    for notice in notices {
+        let kind = if matches!(notice.severity(), Severity::Info | Severity::Empty) { "note" } else { "warning" };
         tell(format_args!("{kind}: {}", notice.text));
     }
 }
@@ -63,7 +64,7 @@ fn render(body: &Body, format: Format) -> Result<Vec<u8>, ArrowError> {
         Format::Table => {
             text = format!("{}\n", pretty_format_batches_with_schema(batch.schema(), &[batch])?).into_bytes()
         }
-        Format::Csv => arrow::csv::Writer::new(&mut text).write(&convert(&batch, flat)?)?,
+        Format::Csv => super::csv::write(&convert(&batch, |column| Ok(Arc::clone(column)))?, &mut text)?,
         Format::Json => {
             let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(&mut text);
             writer.write(&convert(&batch, epoch_milliseconds)?)?;
@@ -125,14 +126,4 @@ fn epoch_milliseconds(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         }
         _ => Ok(Arc::clone(column)),
     }
-}
-
-/// CSV has no lists or structures.
-fn flat(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    if !column.data_type().is_nested() {
-        return Ok(Arc::clone(column));
-    }
-    let texts: Vec<String> =
-        (0..column.len()).map(|row| arrow::util::display::array_value_to_string(column, row)).try_collect()?;
-    Ok(Arc::new(StringArray::from(texts)))
 }

@@ -35,7 +35,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let query = match args.query.map(|json| saved::parse_query(json.as_bytes(), "")).transpose()? {
+    let (saved, notices) = args.query.map(|json| saved::parse_query(json.as_bytes(), "")).transpose()?.unzip();
+    // These come first, since a mistyped field may be why the query then fails.
+    output::print_notices(&notices.unwrap_or_default());
+    let query = match saved {
         // A row is printed as a row, whatever a panel would make of it.
         Some(Query::Sql(query)) => Query::Sql(SqlQuery { format: finelog_engine::Format::Table, ..query }),
         Some(query) => query,

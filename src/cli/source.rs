@@ -2,23 +2,24 @@
 
 use std::collections::HashMap;
 
-use finelog_engine::{Datasource, LIMIT_SETTINGS, Placement, Query, Settings, saved};
+use finelog_engine::{Datasource, DefaultRange, LIMIT_SETTINGS, Placement, Query, Settings, saved};
 use finelog_model::error::{Error, ErrorKind, Result};
 use finelog_model::time::{TimeRange, now_ms, parse_time};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::output::print_notices;
 use super::trust::{Trust, secret};
 
 #[derive(Debug, clap::Args)]
 pub struct SourceArgs {
-    /// A directory, s3://, gs://, or a Finelog server's http(s):// address
+    /// A directory, a Parquet file, s3://, gs://, or a Finelog server's http(s):// address
     #[arg(long, env = "FINELOG_SOURCE")]
     source: String,
-    /// The table that telemetry_v1 stands for [default: telemetry_v1.vllm, else telemetry_v1]
+    /// The one telemetry table to read [default: all that hold vLLM's rows]
     #[arg(long)]
     table: Option<String>,
-    /// Start of the range: epoch milliseconds, RFC 3339 or now-6h [default: the first row]
+    /// Start of the range: 2026-07-28, '2026-07-28 16:00' (UTC), RFC 3339, an epoch or now-6h [default: the first row]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<String>,
     /// End of the range, which is left out [default: just after the last row]
@@ -50,10 +51,12 @@ impl SourceArgs {
             (Some(from), Some(to)) => TimeRange::new(from, to)?,
             (from, to) => {
                 // One bound beyond the data gives an empty answer, not a backward range.
-                let all = source.default_range(query).await.map_err(|error| match error.kind() {
-                    ErrorKind::TooLarge => error.within("give --from and --to"),
-                    _ => error,
-                })?;
+                let DefaultRange { range: all, notices } =
+                    source.default_range(query).await.map_err(|error| match error.kind() {
+                        ErrorKind::TooLarge => error.within("give --from and --to"),
+                        _ => error,
+                    })?;
+                print_notices(&notices);
                 let start = from.unwrap_or_else(|| to.map_or(all.from(), |to| all.from().min(to - 1)));
                 TimeRange::new(start, to.unwrap_or(all.to().max(start + 1)))?
             }

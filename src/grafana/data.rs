@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use finelog_engine::{Datasource, Request, saved};
-use finelog_model::answer::Severity;
-use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_engine::{Datasource, Request, for_alert, saved};
+use finelog_model::error::{ErrorKind, Result};
+use finelog_model::notice::Notice;
 use finelog_model::time::{Step, TimeRange};
 use grafana_plugin_sdk::pluginv2::data_server::Data;
 use grafana_plugin_sdk::pluginv2::{DataQuery, DataResponse, QueryDataRequest, QueryDataResponse};
@@ -48,14 +48,16 @@ impl Data for Plugin {
 }
 
 async fn answer(source: Arc<Datasource>, query: DataQuery, from_alert: bool) -> Result<Vec<Vec<u8>>> {
-    let answer = source.run(&request(&query)?).await?;
-    if let Some(partial) = answer.notices.iter().find(|notice| from_alert && notice.severity == Severity::Partial) {
-        return Err(Error::limit(format!("an alert cannot use a partial answer. {}", partial.text)));
+    let (request, notices) = request(&query)?;
+    let mut answer = source.run(&request).await?;
+    answer.notices.splice(..0, notices);
+    if from_alert {
+        answer = for_alert(answer)?;
     }
     frames::encode(&query.ref_id, &answer)
 }
 
-fn request(query: &DataQuery) -> Result<Request> {
+fn request(query: &DataQuery) -> Result<(Request, Vec<Notice>)> {
     let (from, to) = query.time_range.map_or((0, 0), |range| (range.from_epoch_ms, range.to_epoch_ms));
     let range = if (from, to) == (0, 0) { TimeRange::ALL } else { TimeRange::new(from, to)? };
     // The step comes from the interval alone, so that an alert rule and a panel agree.
@@ -64,5 +66,6 @@ fn request(query: &DataQuery) -> Result<Request> {
         (_, points @ 1..) => Step::new(1000)?.covering(range.width() as f64 / points as f64),
         _ => Step::MINUTE,
     };
-    Ok(Request { query: saved::parse_query(&query.json, &query.query_type)?, range, step })
+    let (query, notices) = saved::parse_query(&query.json, &query.query_type)?;
+    Ok((Request { query, range, step }, notices))
 }

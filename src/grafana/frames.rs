@@ -8,8 +8,9 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampNanosecondType};
 use arrow::ipc::writer::FileWriter;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use finelog_model::answer::{Answer, Body, Line, Severity, Shape};
+use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::error::{Error, Result};
+use finelog_model::notice::Severity;
 use finelog_model::time::format_time;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
@@ -52,7 +53,7 @@ pub fn encode(ref_id: &str, answer: &Answer) -> Result<Vec<Vec<u8>>> {
 
 fn describe(answer: &Answer, meta: &mut Value) {
     let notices = answer.notices.iter().map(|notice| {
-        let severity = if matches!(notice.severity, Severity::Info | Severity::Empty) { "info" } else { "warning" };
+        let severity = if matches!(notice.severity(), Severity::Info | Severity::Empty) { "info" } else { "warning" };
         json!({ "severity": severity, "text": notice.text })
     });
     let stats =

@@ -1,6 +1,7 @@
 """Finelog's real server, on loopback."""
 
 import base64
+import json
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ class Finelog:
     def __init__(self, home: Path, port: int = 0, auth_policy: str | None = None, token: str = "") -> None:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.directory = home / "store"
+        self.archive = home / "archive"
         self._server = EmbeddedServer(
             log_dir=str(self.directory),
-            remote_log_dir=str(home / "archive"),
+            remote_log_dir=str(self.archive),
             host="127.0.0.1",
             port=port,
             debug_admin=True,
@@ -64,11 +66,40 @@ class Finelog:
         body: dict[str, Any] = {"namespace": table, "force_compact_l0": True}
         requests.post(f"{self.address}/debug/maintain", json=body, timeout=120).raise_for_status()
 
-    def _post(self, method: str, **fields: str) -> requests.Response:
+    def create_like_vllm(self, table: str) -> None:
+        self._call("RegisterTable", namespace=table, schema=self._call("GetTableSchema", namespace=TABLE)["schema"])
+
+    def make_object_backed(self) -> None:
+        """Migrates vLLM's table to the object layout, and waits until the archive serves it."""
+        schema = self._call("GetTableSchema", namespace=TABLE)["schema"]
+        layout = {key: schema[key] for key in ["sortColumns", "maxRowGroupRows"] if key in schema}
+        artifacts = {key: schema[key] for key in ["projections", "groupedExtrema"] if key in schema}
+        indexed = [column for column in schema["columns"] if any(column.get("index", {}).values())]
+        indexes = [{"column": column["name"], "index": column["index"]} for column in indexed]
+        listed = next(table for table in self._call("ListNamespaces")["namespaces"] if table["namespace"] == TABLE)
+        policy = listed.get("storagePolicy", {})
+        operation = {"l0Mode": "L0_MODE_OBJECT_STORE", "localCache": policy, "remoteRetention": {"retainForever": True}}
+        spec = {
+            "version": "1",
+            "logicalSchema": schema,
+            "sourceLayout": layout,
+            "artifactPolicy": {"revision": "1", "indexes": indexes, **artifacts},
+            "operatingPolicy": {"rollbackWindowMs": "2000", "maxQueryTimeMs": "2000", **operation},
+        }
+        self._call("RegisterTable", namespace=TABLE, schema=schema, storagePolicy=policy, tableSpec=spec)
+        head = self.archive / "_finelog/tables" / TABLE / "HEAD.json"
+
+        def is_migrated() -> bool:
+            self.compact()
+            return head.exists() and json.loads(head.read_text()).get("activeTableSpecVersion") == "1"
+
+        wait_for(is_migrated, "the migration")
+
+    def _post(self, method: str, **fields: object) -> requests.Response:
         url = f"{self.address}/finelog.stats.StatsService/{method}"
         return requests.post(url, json=fields, headers=self._headers, timeout=120)
 
-    def _call(self, method: str, **fields: str) -> Any:
+    def _call(self, method: str, **fields: object) -> Any:
         reply = self._post(method, **fields)
         assert reply.ok, f"{method} failed: {reply.text}"
         return reply.json()

@@ -97,6 +97,17 @@ def test_prefill_speed_keeps_the_sources_of_mixed_serves_apart(view):
     assert speeds(viewer, PREFILL_SPEED, job=jobs, model=[AWKWARD, "qwen"]) == approx(FROM_STEPS | FROM_FIRST_TOKEN)
 
 
+def test_prefill_speed_takes_a_log_of_another_name_for_the_engine_without_one(view):
+    log = Engine(AWKWARD, task=9).steps([Step(ms, ms, prefill_tokens=70, elapsed_ms=10) for ms in (1_000, 55_000)])
+    assert speeds(view(with_prefill_time(engine()), log), PREFILL_SPEED) == approx(lines("steps", *[7000] * 4))
+
+
+def test_prefill_speed_does_not_take_one_log_for_two_engines(view):
+    log = Engine(AWKWARD, task=9).steps([Step(ms, ms, prefill_tokens=70, elapsed_ms=10) for ms in (1_000, 55_000)])
+    found = speeds(view(with_prefill_time(engine()), with_prefill_time(engine(task=1)), log), PREFILL_SPEED)
+    assert (found["steps", "average"], found["prefill time", "average"]) == approx((7000, 1400 / 6))
+
+
 def test_prefill_speed_falls_back_outside_the_logged_steps(view):
     serve = with_prefill_time(engine()).steps([Step(25_000, 0, prefill_tokens=70, elapsed_ms=10)])
     # The step is in the second interval, which leaves 100 and 300 tokens/s.

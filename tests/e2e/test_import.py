@@ -1,8 +1,11 @@
 """`import` of saved scrapes and logs."""
 
+import csv
 import gzip
+import io
 import json
 import os
+import tarfile
 
 import pytest
 
@@ -97,6 +100,20 @@ class TestRealCaptures:
             # There is no log, and Ray lists no counter of preemptions before the first.
             assert replies.keys() - with_data == {"Batch Size by Batch ID", "Preemptions"}
 
+    @pytest.mark.parametrize("named", [True, False])
+    def test_a_ray_engine_has_one_prefill_speed(self, cli, shared, store, save, tmp_path, named):
+        capture = shared / "serves/vllm/ray-short"
+        with tarfile.open(capture / "scrapes.tar.gz") as archive:
+            archive.extractall(tmp_path / "scrapes", filter="data")
+        lines = gzip.decompress((capture / "serve.log.gz").read_bytes()).splitlines(keepends=True)
+        log = save("log", b"".join(line for line in lines if named or b"Iteration(" in line))
+        messages = cli.ok(*import_to(store, tmp_path / "scrapes", f"{log}@1798211797780")).stderr
+        assert messages.count("warning") == 1
+        name = "0/on61lzf4/e0" if named else "0/pid29891/e0"
+        assert cli.query(store, "SELECT DISTINCT replica FROM scheduler_steps") == [{"replica": name}]
+        viewer = Viewer(cli, store, 1_798_211_500_000, 1_798_211_900_000)
+        assert {row["source"] for row in viewer.look("serve", "prefill_generate_speed_latency").rows} == {"steps"}
+
     def test_a_server_stores_the_same_rows_as_a_directory(self, cli, shared, finelog, store, save):
         captures = sorted(shared.glob("real/*/*metrics.txt"))
         files = [f"{file}@{T + 60_000 * n}" for n, file in enumerate(captures)]
@@ -158,6 +175,117 @@ def test_a_step_counts_once_when_its_log_is_renamed_gzipped_or_longer(cli, save,
     assert cli.query(server.directory if server else store, sql) == [expected]
 
 
+def tokens(count, labels="", timestamp=""):
+    return f"vllm:generation_tokens_total{{{labels}}} {count} {timestamp}\n"
+
+
+def token_times(store):
+    return [row["timestamp_ms"] for row in stored_rows(store) if row["name"] == "generation_tokens_total"]
+
+
+@pytest.mark.parametrize("epoch", [T // 1000, f"{T // 1000}.000", T, T * 1000, T * 1_000_000])
+@pytest.mark.parametrize("place", ["argument", "page", "OpenMetrics page", "name"])
+def test_an_epoch_is_read_in_its_own_unit(cli, save, store, epoch, place):
+    file = {
+        "argument": f"{save('a', tokens(1))}@{epoch}",
+        "page": save("b", tokens(1, timestamp=epoch)),
+        "OpenMetrics page": save("c", tokens(1, timestamp=epoch) + "# EOF\n"),
+        "name": save(f"metrics-{epoch}.prom", tokens(1)),
+    }[place]
+    assert "warning" not in cli.ok(*import_to(store, file)).stderr
+    assert token_times(store) == [T]
+
+
+def test_a_given_time_beats_the_pages_own_which_beats_the_names(cli, save, store):
+    given, own = (save(f"{name}-{T}", tokens(1, timestamp=T + 1000)) for name in ["given", "own"])
+    named = save("2026-07-29_01-10-03.txt", tokens(1))
+    cli.ok(*import_to(store, f"{given}@2026-07-28 16:10:02", own, named), env={"TZ": "JST-9"})
+    assert token_times(store) == [T + 1000, T + 2000, T + 3000]
+
+
+def test_times_before_2001_get_one_warning(cli, save, store):
+    messages = cli.ok(*import_to(store, f"{save('a', tokens(0))}@0", f"{save('b', tokens(9))}@60000")).stderr
+    assert messages.count("before 2001") == 1
+    log = save("log", step_lines(range(200)))
+    os.utime(log, (400_000_000, 400_000_000))
+    assert cli.ok(*import_to(store, log)).stderr.count("before 2001") == 1
+
+
+def test_rows_that_were_stored_in_1970_can_still_be_read(cli, save, store):
+    cli.ok(*import_to(store, f"{save('a', tokens(0))}@1970-01-21", f"{save('b', tokens(9))}@1970-01-21 00:01"))
+    assert cli.query(store, "SELECT SUM(delta) AS n FROM telemetry_deltas($__timeFrom, $__timeTo)") == [{"n": 9}]
+
+
+def test_a_querys_times_are_read_in_their_own_unit_or_refused(cli, save, store):
+    cli.ok(*import_to(store, *(save(f"{T + n * 60_000}.txt", tokens(n)) for n in range(3))))
+    count = "SELECT COUNT(*) AS n FROM telemetry_deltas{} WHERE name = 'generation_tokens_total'"
+    for start, rows in [(0, 3), ("2026-07-28", 3), ("2026-07-28 16:11", 2), (T // 1000 + 61, 1), ("2026-07-29", 0)]:
+        assert cli.query(store, count.format(""), "--from", start) == [{"n": rows}]
+    for everything in [10**15, 10**16 - 1, 2**63 - 1]:
+        assert cli.query(store, count.format(f"(0, {everything})")) == [{"n": 3}]
+    for view, unit in [(f"telemetry_deltas({T // 1000}, {T})", "seconds"), (f"scheduler_steps(0, {T}000)", "micro")]:
+        assert f"looks like epoch {unit}" in cli.error("query", "--source", store, f"SELECT * FROM {view}")
+
+
+def test_a_directory_is_imported_with_one_warning_for_each_kind_of_trouble(cli, save, store, tmp_path):
+    (tmp_path / "in/other replica").mkdir(parents=True)
+    for n in range(8):
+        save(f"in/{T + n * 5000}.txt", "# TYPE up gauge\nup 1\n" + (tokens(n * 10) if n >= 5 else ""))
+    save("in/.hidden", tokens(9999))
+    save("in/old.zip", b"PK\x03\x04")
+    for n in range(3):
+        save(f"in/serve.log.{n}", step_lines([n]) + "Iteration(4): 1 cont\n")
+    *warnings, total, _ = cli.ok(*import_to(store, tmp_path / "in")).stderr.splitlines()
+    assert [warning.removeprefix(f"warning: {tmp_path}/in/") for warning in warnings] == [
+        "other replica: skipped, since it is not a plain file: name it to import it",
+        f"{T}.txt: the scrape has none of vLLM's metrics (likewise 4 more files)",
+        "old.zip: skipped, since this is a zip archive: unpack it first",
+        "serve.log.0: line 2: cannot read the step at `1 cont`; skipped (1 so far) (likewise 2 more files)",
+    ]
+    assert total == "warning: skipped 3 malformed steps in all"
+    assert values(stored_rows(store), "generation_tokens_total") == [0, 50, 60, 70]
+    assert "a directory takes no time" in cli.error(*import_to(store, f"{tmp_path}/in@{T}"))
+
+
+def test_a_changing_label_invents_no_work(cli, save, store):
+    files = [save(f"{T + n * 15_000}", tokens(1000 * n, f'snapshot="{n}"')) for n in range(1, 5)]
+    assert cli.ok(*import_to(store, *files)).stderr.count("the label `snapshot` changed") == 1
+    assert values(stored_rows(store), "generation_tokens_total") == [1000, 2000, 3000, 4000]
+
+
+def test_a_pod_that_joins_a_federated_file_invents_no_work(cli, save, store):
+    samples = [("p", 10, 0), ("p", 20, 15), ("q", 90_000, 17), ("p", 30, 30), ("q", 90_005, 32)]
+    page = "".join(tokens(count, f'pod="{pod}"', T + second * 1000) for pod, count, second in samples)
+    cli.ok(*import_to(store, save("federated", page)))
+    assert instant(cli, store, "generation_tokens_total", "increase") == 25
+
+
+def test_the_rust_frontend_is_no_replica(cli, save, store):
+    cli.ok(*import_to(store, save("log", step_lines([0]).replace("EngineCore", "RustFrontend"))))
+    assert cli.query(store, "SELECT replica FROM scheduler_steps") == [{"replica": "0/e0"}]
+
+
+def test_a_rotated_ray_log_names_its_replica_in_every_file(cli, save, store):
+    actor = "(ServeReplica:llm:LLM pid=7, ip=10.0.0.2) "
+    naming = f"{actor}INFO 2026-03-14 08:59:00,129 llm_LLM ab12cd34 -- Started\n"
+    newer, older = save("log", actor + step_lines([1])), save("log.1", naming + actor + step_lines([0]))
+    cli.ok(*import_to(store, newer, older))
+    cli.ok(*import_to(store, newer))
+    assert cli.query(store, "SELECT replica FROM scheduler_steps") == [{"replica": "0/ab12cd34/e0"}] * 2
+
+
+def test_imported_labels_stay_text_in_a_spreadsheet_and_numbers_stay_numbers(cli, save, store):
+    formulas, others = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", " =1", "\t=1", "+Inf"], ["-1", "-1.5e3", "a=b"]
+    page = "".join(f'vllm:num_requests_running{{model_name="{name}"}} -2\n' for name in formulas + others)
+    cli.ok(*import_to(store, save("scrape", page)))
+    by_model = {"metric": "num_requests_running", "groupBy": ["model_name"], "instant": True}
+    sql = """SELECT json_get(attributes_json, 'model_name') AS "=x", value FROM telemetry_deltas WHERE value < 0"""
+    for asked, title in [(["--query", json.dumps(by_model)], "model_name"), ([sql], "'=x")]:
+        header, *rows = csv.reader(io.StringIO(cli.ok("query", "--source", store, "--format", "csv", *asked).stdout))
+        assert header == [title, "value"]
+        assert dict(rows) == dict.fromkeys([f"'{name}" for name in formulas] + others, "-2.0")
+
+
 def test_a_logs_times_are_in_the_local_zone(cli, save, store):
     cli.ok(*import_to(store, f"{save('log', step_lines([0]))}@{T}"), env={"TZ": "JST-9"})
     assert [row["timestamp_ms"] for row in stored_rows(store)] == [MARCH_14_AT_9 - 9 * 3_600_000]
@@ -184,9 +312,10 @@ def test_a_torn_step_is_reported_with_its_line_and_the_rest_is_kept(cli, save, s
         (SCRAPE, "@yesterday", "`yesterday` is not a time"),
         ("<html>\n<body>404</body>", "", "a web page (HTML)"),
         (gzip.compress(SCRAPE.encode())[:-20], "", "cut short or damaged"),
+        (SCRAPE, "@2200-01-01", "over a year ahead"),
         (b"PAR1\x15\x04", "", "a Parquet file"),
     ],
-    ids=["value", "label", "two in one", "tie", "time", "html", "gzip", "parquet"],
+    ids=["value", "label", "two in one", "tie", "time", "html", "gzip", "future", "parquet"],
 )
 def test_a_bad_scrape_stops_the_import_before_it_writes(cli, save, store, content, time, message):
     assert message in cli.error(*import_to(store, f"{save('good', SCRAPE)}@{T}", f"{save('bad', content)}{time}"))

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use finelog_model::error::{Error, Result};
-use finelog_model::time::now_ms;
 use itertools::Itertools;
 use reqwest::StatusCode;
 use reqwest::header::ACCEPT;
@@ -18,6 +17,7 @@ use super::queue::Queue;
 use super::replica::{DEFAULT_REPLICA, Replica};
 use super::report::{Reporter, Trouble};
 use super::scrape::{Page, PageReader, Scrape, remove_repeats};
+use super::scrape_clock::ScrapeClock;
 use super::series::SeriesPool;
 use super::snapshots::Snapshots;
 
@@ -49,14 +49,16 @@ impl Endpoint {
     pub async fn scrape_forever(self, queue: Arc<Queue>, reporter: Reporter) {
         let reporter = reporter.about(address::shown(&self.url));
         let (mut outage, mut flaws) = (Trouble::new(reporter.clone()), Trouble::new(reporter.clone()));
-        let mut snapshots = Snapshots::new(self.replica.clone());
+        let mut snapshots = Snapshots::new(self.replica.clone(), reporter.clone());
+        let mut clock = ScrapeClock::new(reporter.clone());
         let mut ticks = tokio::time::interval(self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut announced = false;
         loop {
             ticks.tick().await;
-            let rows = match self.fetch().await {
-                Ok((time_ms, Page { mut samples, oversized, mut warnings })) => {
+            let rows = match self.fetch(&mut clock).await {
+                Ok((time_ms, Page { mut samples, oversized, warnings })) => {
+                    let mut warnings = warnings.into_iter().map(|(_, message)| message).collect_vec();
                     outage.clear("scraping works again");
                     warnings
                         .extend(remove_repeats(&mut samples).map(|conflict| format!("{conflict}; the first counts")));
@@ -74,7 +76,7 @@ impl Endpoint {
                 }
                 Err(error) => {
                     outage.raise(format!("{error}; trying again at each interval"));
-                    snapshots.failed(now_ms(), queue.take_losses())
+                    snapshots.failed(clock.now_ms(), queue.take_losses())
                 }
             };
             queue.push(rows);
@@ -83,14 +85,14 @@ impl Endpoint {
     }
 
     /// Fetches the page, and returns it with the time at which it began to arrive.
-    async fn fetch(&self) -> Result<(i64, Page)> {
+    async fn fetch(&self, clock: &mut ScrapeClock) -> Result<(i64, Page)> {
         let failure = |error| address::failure(error, timeout(self.interval));
         let request = self.client.get(self.url.clone()).header(ACCEPT, "text/plain;version=0.0.4,*/*;q=0.1");
         let mut response = request.send().await.map_err(failure)?;
         if response.status() != StatusCode::OK {
             return Err(Error::source(format!("the endpoint answered {}", response.status())));
         }
-        let time_ms = now_ms();
+        let time_ms = clock.now_ms();
         let (mut lines, mut reader, mut bytes) = (Lines::default(), PageReader::default(), 0);
         loop {
             let chunk = response.chunk().await.map_err(failure)?;

@@ -4,17 +4,20 @@
 
 use std::path::PathBuf;
 
+use chrono::Local;
 use finelog_model::error::{Error, ErrorKind, Result};
-use finelog_model::time::format_time;
+use finelog_model::time::{AbsurdTime, format_time, now_ms};
 use finelog_store::Access;
 use indicatif::ProgressBar;
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
+use super::file_name;
+use super::import_paths::{self, InputFile};
 use super::replica::{DEFAULT_REPLICA, Replica};
-use super::report::{Reporter, counted};
+use super::report::{Flaw, Reporter, counted};
 use super::row::Row;
 use super::saved_file::{self, Content, LogFile};
-use super::saved_scrapes::{self, SavedScrape};
+use super::saved_scrapes::{self, FileTimes, SavedScrape};
 use super::series::SeriesPool;
 use super::snapshots::{Losses, Snapshots};
 use super::steps::{LogEnd, StepRows};
@@ -27,7 +30,7 @@ pub struct Import {
     pub access: Access,
     pub job: String,
     pub replica: Option<String>,
-    /// The files to import, each with the time that the user gave it after `@`.
+    /// The files and directories to import, each with the time that the user gave it after `@`.
     pub files: Vec<(PathBuf, Option<i64>)>,
 }
 
@@ -40,14 +43,34 @@ struct SavedLog {
 impl Import {
     /// Imports the files. The position of `progress` counts the bytes read, and its message the rows written.
     pub async fn run(self, reporter: &Reporter, progress: &ProgressBar) -> Result<()> {
-        let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
-        progress.set_length(self.files.iter().filter_map(|(path, _)| Some(path.metadata().ok()?.len())).sum());
-        let (scrapes, logs) = self.open_files(reporter, progress)?;
-        let destination = Destination::open(&self.to, &self.access, reporter).await?;
-        let mut output =
-            Output { destination, reporter, progress, rows: Vec::new(), written: 0, repeated: 0, times: None };
+        let reporter = reporter.holding();
+        let outcome = self.import(&reporter, progress).await;
+        progress.finish_and_clear();
+        reporter.release();
+        reporter.note(outcome?);
+        Ok(())
+    }
 
-        let mut snapshots = Snapshots::new(replica.clone());
+    /// Returns a sentence that says what was imported.
+    async fn import(self, reporter: &Reporter, progress: &ProgressBar) -> Result<String> {
+        let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
+        let files = import_paths::expand(&self.files, reporter)?;
+        progress.set_length(files.iter().filter_map(|file| Some(file.path.metadata().ok()?.len())).sum());
+        let (scrapes, logs) = open_files(&files, reporter, progress)?;
+        reporter.release();
+        let destination = Destination::open(&self.to, &self.access, reporter).await?;
+        let mut output = Output {
+            destination,
+            reporter,
+            progress,
+            rows: Vec::new(),
+            written: 0,
+            repeated: 0,
+            malformed: 0,
+            times: None,
+        };
+
+        let mut snapshots = Snapshots::new(replica.clone(), reporter.clone());
         for SavedScrape { scrape, .. } in &scrapes {
             output.rows.extend(snapshots.scraped(scrape, Losses::default()));
             output.flush_if_full().await?;
@@ -58,10 +81,13 @@ impl Import {
             steps += output.add_log(log, replica.clone()).await?;
         }
 
-        progress.finish_and_clear();
-        let Output { written, repeated, times, .. } = output;
+        let Output { written, repeated, malformed, times, .. } = output;
+        reporter.release();
+        if malformed > 1 {
+            reporter.warn(format!("skipped {} in all", counted(malformed, "malformed step")));
+        }
         let (first, last) = times.unwrap_or_default();
-        reporter.note(format!(
+        Ok(format!(
             "imported {} and {}, from {} to {}: wrote {}{}",
             counted(scrapes.len() as u64, "scrape"),
             counted(steps, "step"),
@@ -73,47 +99,82 @@ impl Import {
             } else {
                 String::new()
             }
-        ));
-        Ok(())
+        ))
     }
+}
 
-    fn open_files(&self, reporter: &Reporter, progress: &ProgressBar) -> Result<(Vec<SavedScrape>, Vec<SavedLog>)> {
-        let (mut scrapes, mut logs, mut pool) = (Vec::new(), Vec::new(), SeriesPool::default());
-        for (path, given_ms) in &self.files {
-            let name = path.display().to_string();
-            let (reporter, in_file) = (reporter.about(&name), |error: Error| error.within(path.display()));
-            match saved_file::open(path, &mut pool, progress).map_err(in_file)? {
-                (Content::Scrapes(page), modified_ms) => {
-                    page.warnings.iter().for_each(|warning| reporter.warn(warning));
-                    if page.samples.is_empty() {
-                        reporter.warn("the scrape has none of vLLM's metrics");
-                    }
-                    scrapes.extend(saved_scrapes::date(&name, page, *given_ms, modified_ms).map_err(in_file)?);
+fn open_files(
+    files: &[InputFile],
+    reporter: &Reporter,
+    progress: &ProgressBar,
+) -> Result<(Vec<SavedScrape>, Vec<SavedLog>)> {
+    let (mut scrapes, mut logs, mut pool) = (Vec::new(), Vec::new(), SeriesPool::default());
+    for &InputFile { ref path, given_ms, is_found } in files {
+        let name = path.display().to_string();
+        let (reporter, in_file) = (reporter.about(&name), |error: Error| error.within(path.display()));
+        match saved_file::open(path, &mut pool, progress).map_err(in_file)? {
+            (Content::Scrapes(page), modified_ms) => {
+                for (flaw, message) in &page.warnings {
+                    reporter.warn_of(*flaw, message);
                 }
-                (Content::Log(file), modified_ms) => {
-                    if file.has_metrics {
-                        reporter.warn("read as a log; to import the metrics in it, save them in a file of their own");
-                    }
-                    logs.push(SavedLog {
-                        name,
-                        file,
-                        end: given_ms.map_or(LogEnd::Modified(modified_ms), LogEnd::Given),
-                    });
+                if page.samples.is_empty() {
+                    reporter.warn_of(Flaw::NoVllmMetrics, "the scrape has none of vLLM's metrics");
                 }
-                (Content::Nothing, _) => reporter.warn("skipped, since it has neither metrics nor scheduler steps"),
+                // The zone is the local one, as for a log, because `date` on the same machine wrote the name.
+                let named_ms =
+                    file_name::time_in(&path.file_name().unwrap_or_default().to_string_lossy(), &Local, now_ms());
+                let dated =
+                    saved_scrapes::date(&name, page, FileTimes { given_ms, named_ms, modified_ms }).map_err(in_file)?;
+                for SavedScrape { scrape, .. } in &dated {
+                    let last_ms = scrape.samples.iter().filter_map(|sample| sample.timestamp_ms).max();
+                    check_times([scrape.time_ms].into_iter().chain(last_ms), &reporter).map_err(in_file)?;
+                }
+                scrapes.extend(dated);
             }
+            (Content::Log(file), modified_ms) => {
+                if file.has_metrics {
+                    let advice = "read as a log; to import the metrics in it, save them in a file of their own";
+                    reporter.warn_of(Flaw::MetricsInLog, advice);
+                }
+                logs.push(SavedLog { name, file, end: given_ms.map_or(LogEnd::Modified(modified_ms), LogEnd::Given) });
+            }
+            (Content::Nothing, _) => {
+                reporter.warn_of(Flaw::NoContent, "skipped, since it has neither metrics nor scheduler steps")
+            }
+            (Content::Other(advice), _) if is_found => {
+                reporter.warn_of(Flaw::OtherFormat, format!("skipped, since {advice}"))
+            }
+            (Content::Other(advice), _) => return Err(in_file(Error::invalid(advice))),
         }
-        if logs.is_empty() && scrapes.iter().all(|saved| saved.scrape.samples.is_empty()) {
-            return Err(Error::invalid(
-                "nothing to import: give saved /metrics pages of vLLM or Ray, \
-                 or the log of a vLLM that ran with --enable-logging-iteration-details",
-            ));
-        }
-        if let Some(warning) = saved_scrapes::order(&mut scrapes)? {
-            reporter.warn(warning);
-        }
-        Ok((scrapes, logs))
     }
+    if logs.is_empty() && scrapes.iter().all(|saved| saved.scrape.samples.is_empty()) {
+        return Err(Error::invalid(
+            "nothing to import: give saved /metrics pages of vLLM or Ray, \
+             or the log of a vLLM that ran with --enable-logging-iteration-details",
+        ));
+    }
+    if let Some(warning) = saved_scrapes::order(&mut scrapes)? {
+        reporter.warn(warning);
+    }
+    // Of a log that was rotated, only the first file has the lines in which a replica says its name.
+    let named: Vec<_> = logs.iter().map(|log| log.file.replicas.clone()).collect();
+    for log in &mut logs {
+        log.file.replicas.fill_from(&named);
+    }
+    Ok((scrapes, logs))
+}
+
+/// An early time is only warned of, since `a@0 b@60000` gives the right rates. A time far ahead is never meant.
+fn check_times(times: impl Iterator<Item = i64>, reporter: &Reporter) -> Result<()> {
+    for time in times {
+        let Some(absurd) = AbsurdTime::of(time, now_ms()) else { continue };
+        let message = format!("the scrape's time, {}, is {absurd}: give the right one as FILE@TIME", format_time(time));
+        match absurd {
+            AbsurdTime::Past => reporter.warn_of(Flaw::AbsurdTime, message),
+            AbsurdTime::Future => return Err(Error::invalid(message)),
+        }
+    }
+    Ok(())
 }
 
 /// Gathers rows and writes them.
@@ -124,6 +185,7 @@ struct Output<'a> {
     rows: Vec<Row>,
     written: u64,
     repeated: u64,
+    malformed: u64,
     /// The times of the earliest and the latest row so far.
     times: Option<(i64, i64)>,
 }
@@ -133,7 +195,7 @@ impl Output<'_> {
     /// again sends a server the same requests.
     async fn add_log(&mut self, SavedLog { name, mut file, end }: SavedLog, replica: Replica) -> Result<u64> {
         let reporter = self.reporter.about(&name);
-        let mut steps = StepRows::new(replica, end, reporter.clone());
+        let mut steps = StepRows::new(replica, end, reporter).knowing(std::mem::take(&mut file.replicas));
         let before = self.written + self.repeated;
         let outcome = loop {
             match file.next_line(|line| steps.read(line, &mut self.rows)) {
@@ -144,18 +206,14 @@ impl Output<'_> {
         self.flush().await?;
         let count = self.written + self.repeated - before;
         let malformed = counted(steps.malformed(), "malformed step");
+        self.malformed += steps.malformed();
         match outcome {
             Err(error) if count == 0 => Err(error.within(name)),
             Err(error) => {
                 Err(Error::source(format!("{name}: {error}; imported the {} before that", counted(count, "step"))))
             }
             Ok(_) if count == 0 => Err(Error::invalid(format!("{name}: it has {malformed} and no others"))),
-            Ok(_) => {
-                if steps.malformed() > 1 {
-                    reporter.warn(format!("skipped {malformed} in all"));
-                }
-                Ok(count)
-            }
+            Ok(_) => Ok(count),
         }
     }
 

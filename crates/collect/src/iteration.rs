@@ -39,6 +39,8 @@ pub struct Engine {
     pub index: u32,
     /// The Ray actor that holds the engine. A driver's log has the lines of all of them.
     pub ray_actor: Option<String>,
+    /// The process of vLLM's Rust frontend, if that logged the line outside Ray.
+    pub rust_frontend: Option<String>,
 }
 
 /// The steps in a line, or what is wrong with each. Most lines have none, and joined lines have several.
@@ -114,11 +116,14 @@ impl Engine {
             pattern(r"^(?:(?:DP)?EngineCore|A(?:PI|pi)Server|(?:Main|Spawn|Fork)Process|[vV](?:LLM|llm)$)")
         });
         let index = [&LOGGED, &TITLED].iter().find_map(|place| place.captures(prefix)?[1].parse().ok());
-        let ray_actor =
-            PROCESS.captures_iter(prefix).find(|process| !VLLM_PROCESS.is_match(&process[1])).map(|actor| {
-                format!("pid{}{}", &actor[2], actor.get(3).map(|ip| format!("@{}", ip.as_str())).unwrap_or_default())
-            });
-        Self { index: index.unwrap_or(0), ray_actor }
+        let mut engine = Self { index: index.unwrap_or(0), ray_actor: None, rust_frontend: None };
+        if let Some(process) = PROCESS.captures_iter(prefix).find(|process| !VLLM_PROCESS.is_match(&process[1])) {
+            let address = process.get(3).map(|ip| format!("@{}", ip.as_str())).unwrap_or_default();
+            let role =
+                if process[1].starts_with("RustFrontend") { &mut engine.rust_frontend } else { &mut engine.ray_actor };
+            *role = Some(format!("pid{}{address}", &process[2]));
+        }
+        engine
     }
 }
 
@@ -167,12 +172,15 @@ mod tests {
             ("(EngineCore pid=101) INFO 03-14 09:26:53 [core.py:460] ", 0, None),
             ("\x1b[0;36m(EngineCore_DP2 pid=5)\x1b[0;0m \x1b[32mINFO\x1b[0m ", 2, None),
             ("vllm-1  | (APIServer pid=1) INFO 03-14 09:26:53 [loggers.py:201] Engine 011: ", 11, None),
+            ("(RustFrontend pid=77) INFO 07-28 16:00:01 [metrics.rs:173] Engine 001: ", 1, None),
+            ("(ServeReplica:a:B pid=42) (RustFrontend pid=77) INFO Engine 000: ", 0, Some("pid42")),
             ("Loading:  50%|##  | 1/2\r(EngineCore_DP1 pid=5) ", 1, None),
             ("\x1b[36m(ServeReplica:app:LLMServer:m pid=42)\x1b[0m (EngineCore pid=9) ", 0, Some("pid42")),
             ("(ServeReplica:a:B pid=42, ip=10.0.0.2) INFO Engine 001: ", 1, Some("pid42@10.0.0.2")),
         ] {
             let found = only(&format!("{prefix}{COUNTS}")).unwrap();
-            assert_eq!(Engine::named_in(&found.prefix), Engine { index, ray_actor: ray_actor.map(String::from) });
+            let engine = Engine::named_in(&found.prefix);
+            assert_eq!((engine.index, engine.ray_actor.as_deref()), (index, ray_actor));
         }
     }
 

@@ -1,7 +1,34 @@
 //! Messages for the person who runs a collection or an import.
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// A kind of trouble that many files of one import can have alike.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    AbsurdTime,
+    ChangedLabel,
+    DeduplicatedLines,
+    ForeignLine,
+    MalformedStep,
+    MetricsInLog,
+    MixedServes,
+    NoContent,
+    NoVllmMetrics,
+    OtherFormat,
+    OverlongLine,
+    OversizedSample,
+    ReturningWorker,
+    Subdirectory,
+}
+
+/// The first warning of one kind, and how many more subjects had that flaw.
+struct HeldWarning {
+    flaw: Flaw,
+    text: String,
+    latest_subject: Arc<str>,
+    more_subjects: u64,
+}
 
 /// Passes whole lines to whatever shows them.
 #[derive(Clone)]
@@ -9,16 +36,51 @@ pub struct Reporter {
     show: Arc<dyn Fn(String) + Send + Sync>,
     /// What the messages are about, with its separator.
     subject: Arc<str>,
+    /// The warnings that wait for `release`, if this reporter holds them back.
+    held: Option<Arc<Mutex<Vec<HeldWarning>>>>,
 }
 
 impl Reporter {
     pub fn new(show: impl Fn(String) + Send + Sync + 'static) -> Self {
-        Self { show: Arc::new(show), subject: "".into() }
+        Self { show: Arc::new(show), subject: "".into(), held: None }
     }
 
     /// A reporter whose messages name `subject`.
     pub fn about(&self, subject: impl Display) -> Self {
-        Self { show: Arc::clone(&self.show), subject: format!("{subject}: ").into() }
+        Self { subject: format!("{subject}: ").into(), ..self.clone() }
+    }
+
+    /// A reporter that holds back warnings of flaws, so that `release` can give one for each kind.
+    pub fn holding(&self) -> Self {
+        Self { held: Some(Arc::default()), ..self.clone() }
+    }
+
+    pub fn warn_of(&self, flaw: Flaw, message: impl Display) {
+        let Some(held) = &self.held else { return self.warn(message) };
+        let mut held = held.lock().unwrap_or_else(PoisonError::into_inner);
+        let subject = Arc::clone(&self.subject);
+        match held.iter_mut().find(|warning| warning.flaw == flaw) {
+            Some(warning) => {
+                warning.more_subjects += u64::from(warning.latest_subject != subject);
+                warning.latest_subject = subject;
+            }
+            None => {
+                let text = format!("warning: {subject}{message}");
+                held.push(HeldWarning { flaw, text, latest_subject: subject, more_subjects: 0 });
+            }
+        }
+    }
+
+    /// Shows the warnings that were held back.
+    pub fn release(&self) {
+        let Some(held) = &self.held else { return };
+        let warnings = std::mem::take(&mut *held.lock().unwrap_or_else(PoisonError::into_inner));
+        for HeldWarning { text, more_subjects, .. } in warnings {
+            (self.show)(match more_subjects {
+                0 => text,
+                more => format!("{text} (likewise {})", counted(more, "more file")),
+            });
+        }
     }
 
     pub fn note(&self, message: impl Display) {

@@ -12,6 +12,7 @@ use indicatif::ProgressBar;
 
 use super::iteration;
 use super::lines::{Line, Lines};
+use super::ray_replicas::RayReplicas;
 use super::scrape::{Page, PageReader};
 use super::series::SeriesPool;
 
@@ -31,12 +32,16 @@ pub enum Content {
     Log(LogFile),
     /// The file has neither metrics nor steps, like a log from a quiet hour.
     Nothing,
+    /// The file is in a format that is not read. The text says what to do with it.
+    Other(&'static str),
 }
 
 /// A log that has been read as far as its first step.
 pub struct LogFile {
     /// Whether the lines before the first step look like metrics.
     pub has_metrics: bool,
+    /// The replicas that the lines before the first step name.
+    pub replicas: RayReplicas,
     first: Option<(u64, Vec<u8>, bool)>,
     rest: FileLines,
 }
@@ -55,26 +60,29 @@ impl LogFile {
 pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Result<(Content, i64)> {
     let file = File::open(path).map_err(cannot_read)?;
     let metadata = file.metadata().map_err(cannot_read)?;
-    if metadata.is_dir() {
-        return Err(Error::invalid("this is a directory: name the files in it, as with DIR/*"));
-    }
     let modified = metadata.modified().map_err(cannot_read)?.duration_since(UNIX_EPOCH).unwrap_or_default();
     let modified_ms = modified.as_millis() as i64;
 
-    let mut lines = FileLines { text: decode(Box::new(progress.wrap_read(file)))?, lines: Lines::default() };
-    let mut reader = PageReader::default();
+    let (start, stream) = unpack(Box::new(progress.wrap_read(file)))?;
+    if let Some(advice) = other_format(&start) {
+        return Ok((Content::Other(advice), modified_ms));
+    }
+    let mut lines = FileLines { text: decode(&start, stream)?, lines: Lines::default() };
+    let (mut reader, mut replicas) = (PageReader::default(), RayReplicas::default());
     // Whether the file is meant as a scrape, so that what is wrong with it is worth an error.
     let mut meant = false;
     while let Some(line) = lines.next_line()? {
         // A step makes the file a log, since a log's other lines can hold anything, even a page of metrics.
-        let (steps, has_metrics) = (iteration::parse_line(&String::from_utf8_lossy(line.bytes)), reader.is_metrics());
+        let text = String::from_utf8_lossy(line.bytes);
+        let (steps, has_metrics) = (iteration::parse_line(&text), reader.is_metrics());
         if steps.iter().any(|step| step.is_ok() || !has_metrics) {
             let first = Some((line.number, line.bytes.to_vec(), line.overlong));
-            return Ok((Content::Log(LogFile { has_metrics, first, rest: lines }), modified_ms));
+            return Ok((Content::Log(LogFile { has_metrics, replicas, first, rest: lines }), modified_ms));
         }
         let starts_with = |start: &str| line.bytes.starts_with(start.as_bytes());
         meant |= (line.number == 1 && (starts_with("<") || starts_with("# HELP ")))
             || PREFIXES.iter().any(|prefix| starts_with(prefix));
+        replicas.read(&text);
         reader.read(line);
     }
     let content = if meant || reader.is_metrics() { Content::Scrapes(reader.finish(pool)?) } else { Content::Nothing };
@@ -102,18 +110,21 @@ impl FileLines {
     }
 }
 
-/// Unpacks and converts the stream as needed, so that it reads as UTF-8 text.
-fn decode(stream: Stream) -> Result<Stream> {
-    let (mut start, mut stream) = peek(stream)?;
-    if start.starts_with(GZIP_MAGIC) {
-        (start, stream) = peek(Box::new(MultiGzDecoder::new(stream)))?;
-    }
-    if let Some((_, advice)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
-        return Err(Error::invalid(*advice));
-    }
+/// Unpacks the stream if it is gzipped. Returns its first bytes, and a stream that still begins with them.
+fn unpack(stream: Stream) -> Result<(Vec<u8>, Stream)> {
+    let (start, stream) = peek(stream)?;
+    if start.starts_with(GZIP_MAGIC) { peek(Box::new(MultiGzDecoder::new(stream))) } else { Ok((start, stream)) }
+}
+
+fn other_format(start: &[u8]) -> Option<&'static str> {
     if start.get(257..262) == Some(b"ustar") {
-        return Err(Error::invalid("this is a tar archive: unpack it first"));
+        return Some("this is a tar archive: unpack it first");
     }
+    OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, advice)| *advice)
+}
+
+/// Converts the stream that begins with `start`, so that it reads as UTF-8 text.
+fn decode(start: &[u8], mut stream: Stream) -> Result<Stream> {
     // PowerShell's `>` writes UTF-16.
     let unit = match start[..] {
         [0xff, 0xfe, ..] => u16::from_le_bytes,

@@ -17,8 +17,23 @@ pub struct SavedScrape {
     pub guessed: bool,
 }
 
-/// The scrapes in one file. Their time is `given_ms`, else the samples' own, else `modified_ms`.
-pub fn date(file: &str, page: Page, given_ms: Option<i64>, modified_ms: i64) -> Result<Vec<SavedScrape>> {
+/// What is known of a file's time, apart from its content.
+#[derive(Debug, Clone, Copy)]
+pub struct FileTimes {
+    /// The time that the user gave after `@`.
+    pub given_ms: Option<i64>,
+    /// The time in the file's name.
+    pub named_ms: Option<i64>,
+    pub modified_ms: i64,
+}
+
+/// The scrapes in one file. Their time is the given one, else the samples' own, else the name's, else that of the
+/// file's modification.
+pub fn date(
+    file: &str,
+    page: Page,
+    FileTimes { given_ms, named_ms, modified_ms }: FileTimes,
+) -> Result<Vec<SavedScrape>> {
     let Page { mut samples, mut oversized, .. } = page;
     if given_ms.is_some() {
         samples.iter_mut().for_each(|sample| sample.timestamp_ms = None);
@@ -27,13 +42,13 @@ pub fn date(file: &str, page: Page, given_ms: Option<i64>, modified_ms: i64) -> 
         samples.iter().find(|sample| sample.timestamp_ms.is_some_and(|ms| !(1..MAX_TIME_MS).contains(&ms)))
     {
         return Err(Error::invalid(format!(
-            "line {}: the timestamp is not a time: it counts milliseconds, or seconds if the file ends with `# EOF`",
+            "line {}: the timestamp is not a time: write epoch milliseconds or seconds, or give the file a time as FILE@TIME",
             sample.line
         )));
     }
     let own_times: Vec<i64> = samples.iter().filter_map(|sample| sample.timestamp_ms).collect();
-    let guessed = given_ms.is_none() && own_times.is_empty();
-    let default_ms = given_ms.or(own_times.into_iter().max()).unwrap_or(modified_ms);
+    let guessed = given_ms.is_none() && own_times.is_empty() && named_ms.is_none();
+    let default_ms = given_ms.or(own_times.into_iter().max()).or(named_ms).unwrap_or(modified_ms);
     let time = |sample: &Sample| sample.timestamp_ms.unwrap_or(default_ms);
     samples.sort_by_key(time);
 
@@ -95,7 +110,7 @@ mod tests {
     use crate::scrape::read_page;
 
     fn dated(text: &str, given_ms: Option<i64>, modified_ms: i64) -> Result<Vec<SavedScrape>> {
-        date("file", read_page(text)?, given_ms, modified_ms)
+        date("file", read_page(text)?, FileTimes { given_ms, named_ms: None, modified_ms })
     }
 
     fn times_and_sizes(scrapes: &[SavedScrape]) -> Vec<(i64, usize)> {

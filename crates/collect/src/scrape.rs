@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use finelog_model::error::{Error, Result};
+use finelog_model::time::Epoch;
 use foldhash::HashMap;
 
 use super::exposition::{Entry, parse_line};
 use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
 use super::lines::Line;
+use super::report::Flaw;
 use super::series::{ScrapedSeries, SeriesPool, is_vllm, series_of};
 use super::text::{excerpt, without_colour};
 
@@ -28,7 +30,7 @@ pub struct Page {
     /// The number of samples that were dropped for having more or longer labels than Finelog stores.
     pub oversized: usize,
     /// Messages that say what was left out of the page.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<(Flaw, String)>,
 }
 
 /// One reading of an endpoint, with its time. It has at most one sample of each series.
@@ -130,23 +132,27 @@ impl PageReader {
         let mut page = Page::default();
         if let Some(first) = self.first_skipped {
             let more = if self.skipped > 1 { format!(", like {} more", self.skipped - 1) } else { String::new() };
-            page.warnings.push(format!("{first}; the line is not vLLM's, and was skipped{more}"));
+            page.warnings.push((Flaw::ForeignLine, format!("{first}; the line is not vLLM's, and was skipped{more}")));
         }
         for sample in &self.samples {
             let Some(series) = series_of(&sample.name, &sample.labels, &self.types) else {
                 if page.oversized == 0 {
-                    page.warnings.push(format!(
+                    let message = format!(
                         "line {}: {} was dropped: Finelog stores at most {MAX_ATTRIBUTES} labels of {MAX_TEXT_BYTES} bytes",
                         sample.line,
                         excerpt(&sample.name)
-                    ));
+                    );
+                    page.warnings.push((Flaw::OversizedSample, message));
                 }
                 page.oversized += 1;
                 continue;
             };
             let unit_ms = if self.open_metrics { 1000.0 } else { 1.0 };
+            // People write pages with `date +%s`, and `grep` drops `# EOF`, so the format's unit is only a fallback.
             // The cast saturates, and makes 0 of NaN, so a timestamp that is no time fails the caller's check.
-            let timestamp_ms = sample.timestamp.map(|timestamp| (timestamp * unit_ms).round() as i64);
+            let timestamp_ms = sample.timestamp.map(|timestamp| {
+                Epoch::recognise(timestamp).map_or((timestamp * unit_ms).round() as i64, |epoch| epoch.ms)
+            });
             let UntypedSample { value, line, .. } = *sample;
             page.samples.push(Sample { series: pool.share(series), value, timestamp_ms, line });
         }
@@ -182,7 +188,7 @@ mod tests {
     /// Each sample as `name source_kind source_temporality`, with a star if it counts up from zero.
     fn kinds(text: &str) -> Vec<String> {
         let describe = |sample: &Sample| {
-            let ScrapedSeries { name, attributes_json, cumulative } = &*sample.series;
+            let ScrapedSeries { name, attributes_json, cumulative, .. } = &*sample.series;
             let attributes: HashMap<String, String> = serde_json::from_str(attributes_json).unwrap();
             let star = if *cumulative { " *" } else { "" };
             format!("{name} {} {}{star}", attributes["source_kind"], attributes["source_temporality"])
@@ -225,6 +231,16 @@ mod tests {
     }
 
     #[test]
+    fn a_timestamp_is_read_in_its_own_unit_in_either_format() {
+        for timestamp in ["1700000000.25", "1700000000250", "1700000000250000", "1700000000250000000"] {
+            for ending in ["", "# EOF"] {
+                let page = read_page(format!("vllm:a 1 {timestamp}\n{ending}")).unwrap();
+                assert_eq!(page.samples[0].timestamp_ms, Some(1_700_000_000_250));
+            }
+        }
+    }
+
+    #[test]
     fn known_metrics_keep_their_type_without_type_lines() {
         let page = "vllm:prompt_tokens_total 1\nvllm:iteration_tokens_total_count 1\nray_vllm_prompt_tokens 1";
         let expected = [
@@ -245,7 +261,7 @@ mod tests {
         let page = read_page(format!("vllm:a{{ReplicaId=\"\"}} 1\nvllm:b{{x=\"{}\"}} 1", "x".repeat(4097))).unwrap();
         assert_eq!((page.samples.len(), page.oversized), (1, 1));
         assert!(!page.samples[0].series.attributes_json.contains("ReplicaId"));
-        assert!(page.warnings[0].starts_with("line 2: `vllm:b` was dropped"));
+        assert!(page.warnings[0].1.starts_with("line 2: `vllm:b` was dropped"));
     }
 
     #[test]
@@ -258,7 +274,7 @@ mod tests {
         assert!(message(b"# HELP vllm:a\r# TYPE vllm:a gauge\rvllm:a 1\r").contains("carriage return"));
         let page = read_page("HTTP/1.1 200 OK\nserver: uvicorn\n\nvllm:a 1").unwrap();
         assert_eq!(page.samples.len(), 1);
-        assert!(page.warnings[0].starts_with("line 1: ") && page.warnings[0].ends_with("like 1 more"));
+        assert!(page.warnings[0].1.starts_with("line 1: ") && page.warnings[0].1.ends_with("like 1 more"));
     }
 
     #[test]

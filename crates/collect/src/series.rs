@@ -6,6 +6,7 @@ use finelog_model::names;
 use finelog_vllm::catalogue::{self, MetricType};
 use finelog_vllm::spelling;
 use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
 
 use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
 use super::row::labels_json;
@@ -14,6 +15,13 @@ use super::row::labels_json;
 /// Ray exports as gauges without `_total`.
 const REMOVED_PREFIX: &str = "vllm:";
 
+/// The labels by which Prometheus tells its targets apart, under their usual names.
+const TARGET_LABELS: [&str; 6] =
+    ["exported_instance", "exported_pod", "instance", "kubernetes_pod_name", "pod", "pod_name"];
+
+/// The labels by which Ray tells the processes behind one endpoint apart.
+const WORKER_LABELS: [&str; 2] = ["ReplicaId", "WorkerId"];
+
 /// One series of one endpoint.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ScrapedSeries {
@@ -21,6 +29,10 @@ pub struct ScrapedSeries {
     pub attributes_json: Arc<str>,
     /// Whether the series counts up from zero.
     pub cumulative: bool,
+    /// The pod or instance that the series comes from, in a page that joins several. Otherwise it is empty.
+    pub target: Arc<str>,
+    /// The Ray worker that the series comes from. Without Ray it is empty.
+    pub worker: Arc<str>,
 }
 
 /// Lets the samples of many pages share their series.
@@ -63,6 +75,10 @@ pub fn series_of(
     if source_kind == "counter" && !name.ends_with("_total") {
         name.push_str("_total");
     }
+    let values_of = |keys: &[&str]| -> Arc<str> {
+        labels.iter().filter(|(key, _)| keys.contains(&key.as_str())).map(|(_, value)| value).join("\n").into()
+    };
+    let (target, worker) = (values_of(&TARGET_LABELS), values_of(&WORKER_LABELS));
     let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let attributes: Vec<_> = labels.chain(snapshot_attributes(source_kind, cumulative)).collect();
     let longest = attributes.iter().map(|(key, value)| key.len().max(value.len())).fold(name.len(), usize::max);
@@ -70,6 +86,8 @@ pub fn series_of(
         cumulative: cumulative || spelling::resolve(&name).bare_counter,
         name: name.into(),
         attributes_json: labels_json(attributes),
+        target,
+        worker,
     })
 }
 

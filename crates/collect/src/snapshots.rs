@@ -3,12 +3,12 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 use super::replica::Replica;
+use super::report::Reporter;
 use super::row::{Kind, Row, labels_json};
 use super::scrape::{Sample, Scrape};
-use super::series::{ScrapedSeries, snapshot_attributes};
+use super::series::snapshot_attributes;
+use super::zeros::Zeros;
 
 /// What went wrong after the scrape, on the way to the destination.
 #[derive(Debug, Clone, Copy, Default)]
@@ -19,30 +19,24 @@ pub struct Losses {
     pub dropped_rows: u64,
 }
 
-#[derive(Debug)]
 pub struct Snapshots {
     replica: Replica,
-    shown: HashSet<Arc<ScrapedSeries>>,
-    /// The time of the last scrape that succeeded.
-    previous_ms: Option<i64>,
+    zeros: Zeros,
     failed_scrapes: u64,
 }
 
 impl Snapshots {
-    pub fn new(replica: Replica) -> Self {
-        Self { replica, shown: HashSet::default(), previous_ms: None, failed_scrapes: 0 }
+    pub fn new(replica: Replica, reporter: Reporter) -> Self {
+        Self { replica, zeros: Zeros::new(reporter), failed_scrapes: 0 }
     }
 
-    /// The rows of the next scrape.
-    ///
-    /// Ray lists a counter only after its first event, and a first sample adds nothing to an increase.
-    /// So a cumulative series that is new since the previous scrape gets a zero at that scrape's time.
+    /// The rows of the next scrape, after a zero for each series that has begun since the last.
     pub fn scraped(&mut self, scrape: &Scrape, losses: Losses) -> Vec<Row> {
+        let zero_times = self.zeros.before(scrape);
         let (mut zeros, mut values) = (Vec::new(), Vec::with_capacity(scrape.samples.len()));
         // Finelog's collector stores the empty string as a sample's unit.
         let no_unit: Arc<str> = "".into();
         for Sample { series, value, timestamp_ms, .. } in &scrape.samples {
-            let new = series.cumulative && self.shown.insert(Arc::clone(series));
             let snapshot = |time, value| Row {
                 value: Some(value),
                 unit: Some(Arc::clone(&no_unit)),
@@ -51,12 +45,11 @@ impl Snapshots {
             if value.is_finite() {
                 let time = timestamp_ms.unwrap_or(scrape.time_ms);
                 zeros.extend(
-                    self.previous_ms.filter(|previous| new && *previous < time).map(|time| snapshot(time, 0.0)),
+                    zero_times.get(series).filter(|zero_ms| **zero_ms < time).map(|zero_ms| snapshot(*zero_ms, 0.0)),
                 );
                 values.push(snapshot(time, *value));
             }
         }
-        self.previous_ms = Some(scrape.time_ms);
         let health = self.health(scrape.time_ms, Some((values.len(), scrape.oversized)), losses);
         [zeros, values, health].into_iter().flat_map(|rows| self.batch(rows)).collect()
     }
@@ -113,7 +106,7 @@ mod tests {
 
     /// The samples as `time name value`, for one page a second. None is a scrape that failed.
     fn run(pages: &[Option<&str>]) -> Vec<String> {
-        let mut snapshots = Snapshots::new(Replica::new("job", "0").unwrap());
+        let mut snapshots = Snapshots::new(Replica::new("job", "0").unwrap(), Reporter::new(drop));
         let types = "# TYPE vllm:a_total counter\n# TYPE vllm:g gauge\n# TYPE vllm:h histogram\nother 1\n";
         let rows = (1..).zip(pages).flat_map(|(time_ms, page)| match page {
             Some(page) => {

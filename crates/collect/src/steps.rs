@@ -1,20 +1,22 @@
 //! Turns the lines of one log into step rows.
 //!
 //! A row depends only on the replica and the lines of its own second, never on the file. So a step is
-//! the same row when its log is read again, renamed, gzipped or longer.
+//! the same row when its log is read again, renamed, gzipped or longer. The one exception is the label `ReplicaId`,
+//! which earlier lines give. It is therefore no part of a row's identity.
 
 use std::sync::Arc;
 
 use chrono::Local;
 use finelog_model::error::{Error, Result};
-use finelog_model::time::now_ms;
+use finelog_model::time::{AbsurdTime, format_time, now_ms};
 use foldhash::HashMap;
 
 use super::iteration::{self, Engine, Iteration, LoggedStep};
 use super::lines::Line;
 use super::log_clock::Clock;
+use super::ray_replicas::RayReplicas;
 use super::replica::Replica;
-use super::report::Reporter;
+use super::report::{Flaw, Reporter};
 use super::row::{Kind, Row, labels_json};
 
 /// After this many malformed steps, a warning is given only each time their number reaches a power of two.
@@ -40,17 +42,22 @@ pub struct StepRows {
     end: LogEnd,
     name: Arc<str>,
     engines: HashMap<Engine, EngineLog>,
+    replicas: RayReplicas,
     /// The last line's prefix, with its engine and time. The lines of one second share a prefix, so it is parsed once.
     known_prefix: Option<(String, Engine, Option<i64>)>,
     previous_ms: Option<i64>,
     malformed: u64,
     warned_of_ray: bool,
     warned_of_mixing: bool,
+    warned_of_time: bool,
 }
 
 /// The latest steps of one engine.
 struct EngineLog {
+    /// The labels are settled at the engine's first step, so that it keeps one name.
     attributes_json: Arc<str>,
+    /// The labels as a step's own line gives them. Stores hold batch ids that were made from this text.
+    identity: Arc<str>,
     second_ms: i64,
     /// How often the step index has started again within the second at `second_ms`.
     restarts: i64,
@@ -66,20 +73,34 @@ impl StepRows {
             end,
             name: "iteration".into(),
             engines: HashMap::default(),
+            replicas: RayReplicas::default(),
             known_prefix: None,
             previous_ms: None,
             malformed: 0,
             warned_of_ray: false,
             warned_of_mixing: false,
+            warned_of_time: false,
         }
+    }
+
+    /// Starts with what the lines before the first step said of Ray's replicas.
+    pub fn knowing(self, replicas: RayReplicas) -> Self {
+        Self { replicas, ..self }
     }
 
     /// Adds the line's steps to `rows`. A malformed step is reported and skipped: logs do get torn lines.
     pub fn read(&mut self, line: Line<'_>, rows: &mut Vec<Row>) -> Result<()> {
         let text = String::from_utf8_lossy(line.bytes);
         let found = iteration::parse_line(&text);
-        if line.overlong && !found.is_empty() {
-            self.reporter.warn(format!("line {}: it is longer than 1 MiB, so only its end was read", line.number));
+        if found.is_empty() {
+            if let Some(actor) = self.replicas.read(&text) {
+                self.engines.retain(|engine, _| engine.ray_actor.as_ref() != Some(&actor));
+            }
+        } else if line.overlong {
+            self.reporter.warn_of(
+                Flaw::OverlongLine,
+                format!("line {}: it is longer than 1 MiB, so only its end was read", line.number),
+            );
         }
         for iteration in found {
             match iteration {
@@ -89,8 +110,10 @@ impl StepRows {
                 Err(cause) => {
                     self.malformed += 1;
                     if self.malformed <= MALFORMED_LINES_SHOWN || self.malformed.is_power_of_two() {
-                        self.reporter
-                            .warn(format!("line {}: {cause}; skipped ({} so far)", line.number, self.malformed));
+                        self.reporter.warn_of(
+                            Flaw::MalformedStep,
+                            format!("line {}: {cause}; skipped ({} so far)", line.number, self.malformed),
+                        );
                     }
                 }
             }
@@ -105,7 +128,10 @@ impl StepRows {
 
     fn row(&mut self, Iteration { prefix, step, deduplicated }: Iteration) -> Result<Row> {
         if deduplicated && !std::mem::replace(&mut self.warned_of_ray, true) {
-            self.reporter.warn("Ray left out similar lines, so steps are missing: start it with RAY_DEDUP_LOGS=0");
+            self.reporter.warn_of(
+                Flaw::DeduplicatedLines,
+                "Ray left out similar lines, so steps are missing: start it with RAY_DEDUP_LOGS=0",
+            );
         }
         let (engine, logged_ms) = self.interpret(prefix);
         let second_ms = match (logged_ms, self.end) {
@@ -115,23 +141,36 @@ impl StepRows {
                 Error::invalid("the step has no time such as `03-14 09:26:53`: give the log one, as FILE@TIME")
             })?,
         };
-        self.previous_ms = Some(second_ms);
+        if self.previous_ms.replace(second_ms) != Some(second_ms) {
+            self.check_time(second_ms);
+        }
 
-        let log = self.engines.entry(engine).or_insert_with_key(|Engine { index, ray_actor }| {
-            let labels = [("engine", index.to_string()), ("metric_source", "vllm".into())];
-            let attributes_json =
-                labels_json(labels.into_iter().chain(ray_actor.clone().map(|actor| ("ReplicaId", actor))));
-            EngineLog { attributes_json, second_ms: i64::MIN, restarts: 0, step: None, batch_id: "".into() }
+        let log = self.engines.entry(engine).or_insert_with_key(|Engine { index, ray_actor, rust_frontend }| {
+            let labels = |replica: Option<&str>| {
+                let index = index.to_string();
+                let labels = [("engine", index.as_str()), ("metric_source", "vllm")];
+                labels_json(labels.into_iter().chain(replica.map(|replica| ("ReplicaId", replica))))
+            };
+            let actor = ray_actor.as_deref();
+            EngineLog {
+                attributes_json: labels(actor.map(|actor| self.replicas.id_of(actor).unwrap_or(actor))),
+                identity: labels(actor.or(rust_frontend.as_deref())),
+                second_ms: i64::MIN,
+                restarts: 0,
+                step: None,
+                batch_id: "".into(),
+            }
         });
         let restarted = log.step.replace(step).is_some_and(|last| step.index <= last.index && step != last);
         if restarted || second_ms != log.second_ms {
             // Each restart within a second adds a millisecond, so that time and index still name one step.
             log.restarts = if second_ms == log.second_ms { log.restarts + 1 } else { 0 };
             log.second_ms = second_ms;
-            log.batch_id = self.replica.batch_id(&format!("{second_ms} {} {}", log.restarts, log.attributes_json));
+            log.batch_id = self.replica.batch_id(&format!("{second_ms} {} {}", log.restarts, log.identity));
         }
         if log.restarts >= RESTARTS_OF_MIXED_ENGINES && !std::mem::replace(&mut self.warned_of_mixing, true) {
-            self.reporter.warn(
+            self.reporter.warn_of(
+                Flaw::MixedServes,
                 "step indexes keep falling, as if several serves share this log: give each its own log and --replica",
             );
         }
@@ -142,6 +181,19 @@ impl StepRows {
             body_json: Some(body_json(step)),
             ..self.replica.row(second_ms + log.restarts, Kind::Event, name, attributes_json)
         })
+    }
+
+    fn check_time(&mut self, ms: i64) {
+        if let Some(absurd) = AbsurdTime::of(ms, now_ms())
+            && !std::mem::replace(&mut self.warned_of_time, true)
+        {
+            let message = format!(
+                "a step's time, {}, is {absurd}: a line without a year takes it from the time at which the log ends, \
+                 which import takes as FILE@TIME",
+                format_time(ms)
+            );
+            self.reporter.warn_of(Flaw::AbsurdTime, message);
+        }
     }
 
     fn interpret(&mut self, prefix: String) -> (Engine, Option<i64>) {
@@ -230,6 +282,19 @@ mod tests {
         assert_eq!(rows.len(), 6);
         assert!(messages[0].contains("several serves share this log"));
         assert_eq!(messages[1], "warning: line 7: cannot read the step at `1 cont`; skipped (1 so far)");
+    }
+
+    #[test]
+    fn a_ray_engine_gets_its_replicas_id_and_its_steps_keep_their_identity() {
+        let naming = |id| format!("(ServeReplica:a:B pid=7) INFO 2026-03-14 09:26:00,001 a_B {id} -- Started\n");
+        let step = |second| format!("(ServeReplica:a:B pid=7) {}", logged(second, second.into()));
+        let rows = |lines: &[String]| read(&lines.concat(), LogEnd::Now).unwrap().0;
+        let is_of = |row: &Row, id: &str| row.attributes_json.contains(&format!(r#""ReplicaId":"{id}""#));
+        let named = rows(&[naming("aaaa1111"), step(1), naming("bbbb2222"), step(2)]);
+        assert!(is_of(&named[0], "aaaa1111") && is_of(&named[1], "bbbb2222"));
+        let late = rows(&[step(1), naming("aaaa1111"), step(2)]);
+        assert!(late.iter().all(|row| is_of(row, "pid7")));
+        assert_eq!(named[0].batch_id, late[0].batch_id);
     }
 
     #[test]

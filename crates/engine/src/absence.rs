@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use finelog_metric::{Form, Plan, form};
-use finelog_model::answer::{Notice, Severity};
 use finelog_model::error::{Error, ErrorKind, Result};
 use finelog_model::names;
+use finelog_model::notice::{Code, Notice};
 use finelog_model::time::{TimeRange, format_time};
 use finelog_vllm::catalogue;
 use itertools::Itertools;
@@ -58,7 +58,7 @@ pub async fn patiently<T>(search: impl Future<Output = Result<T>>) -> Result<Opt
 /// Why the plan selects no sample in its range.
 pub async fn explain(context: &Context, plan: &Plan) -> Result<Notice> {
     let reason = patiently(reason(context, plan)).await?.unwrap_or_default();
-    Ok(Notice::new(Severity::Empty, format!("{} has no samples in this range.{reason}", plan.metric)))
+    Ok(Notice::new(Code::NoSamples, format!("{} has no samples in this range.{reason}", plan.metric)))
 }
 
 async fn reason(context: &Context, plan: &Plan) -> Result<String> {

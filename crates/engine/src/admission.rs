@@ -3,11 +3,11 @@
 //! A request waits for a *slot*. Once it has had about a second of a core it is *long*: it gives its slot back, and
 //! takes one of a second, larger set. So runaway queries do not keep a dashboard's panels waiting.
 
-use finelog_model::budget::Budget;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
 use finelog_model::limits::cores;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};

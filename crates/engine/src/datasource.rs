@@ -16,6 +16,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::context::{Context, Shared};
+use crate::default_range::DefaultRange;
 use crate::explain::{self, Explanation};
 use crate::inventory::{self, MetricEntry};
 use crate::request::{LabelValuesQuery, Query, Request};
@@ -66,7 +67,7 @@ impl Datasource {
     }
 
     /// The range that covers all the rows that `query` could read.
-    pub async fn default_range(&self, query: &Query) -> Result<TimeRange> {
+    pub async fn default_range(&self, query: &Query) -> Result<DefaultRange> {
         self.ask(&"the span of the data", query.clone(), |context, query| default_range::of(context, query).boxed())
             .await
     }
@@ -124,7 +125,7 @@ impl Datasource {
 
 async fn answer(context: &Context, request: &Request) -> Result<Answer> {
     let (started, range, step) = (Instant::now(), request.range, request.step);
-    let answer = match &request.query {
+    let mut answer = match &request.query {
         Query::Metric(query) => metric_query::run(context, query, range, step).await?,
         Query::Sql(query) => sql_query::run(context, query, range, step).await?,
         Query::Diagnose(filters) => diagnose::run(context, filters, range).await?,
@@ -134,6 +135,7 @@ async fn answer(context: &Context, request: &Request) -> Result<Answer> {
             inventory::as_table(metrics.into_iter().map(|metric| metric.name).collect())?
         }
     };
+    answer.notices.extend(context.snapshot().notices());
     Ok(Answer { stats: stats(context, started), ..answer })
 }
 

@@ -2,43 +2,88 @@
 
 use finelog_model::error::Result;
 use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::notice::Notice;
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::{Macros, Statement};
+use finelog_store::Span;
+use finelog_store::schema::TELEMETRY_TABLE;
+use itertools::Itertools;
 
 use crate::context::Context;
-use crate::expansion::{VLLM_NAMES, stored_tables};
+use crate::expansion::stored_tables;
 use crate::request::{Query, SqlQuery};
 
-pub async fn of(context: &Context, query: &Query) -> Result<TimeRange> {
+#[derive(Debug, Clone)]
+pub struct DefaultRange {
+    pub range: TimeRange,
+    /// A warning for each table that has rows with absurd times.
+    pub notices: Vec<Notice>,
+}
+
+/// The names of tables, each with the times of the rows that are read from it.
+type Spans = Vec<(String, Span)>;
+
+impl DefaultRange {
+    const ALL: Self = Self { range: TimeRange::ALL, notices: Vec::new() };
+
+    /// `None` if no row has a time.
+    pub(crate) fn covering(spans: &[(String, Span)]) -> Option<Self> {
+        let mut all = Span::default();
+        for (_, span) in spans {
+            all.merge(span);
+        }
+        let notices = spans.iter().filter_map(|(table, span)| span.notice(table));
+        Some(Self { range: all.range()?, notices: notices.unique_by(|notice| notice.text.clone()).collect() })
+    }
+}
+
+pub async fn of(context: &Context, query: &Query) -> Result<DefaultRange> {
     match query {
         Query::Sql(query) => of_sql(context, query).await,
         _ => of_vllm_rows(context).await,
     }
 }
 
-async fn of_vllm_rows(context: &Context) -> Result<TimeRange> {
-    let table = context.snapshot().telemetry(&context.budget).await?;
-    table.time_span(&context.budget).await?.ok_or_else(|| table.no_rows())
+pub async fn of_vllm_rows(context: &Context) -> Result<DefaultRange> {
+    match DefaultRange::covering(&vllm_spans(context).await?) {
+        Some(found) => Ok(found),
+        None => Err(context.snapshot().table(TELEMETRY_TABLE, &context.budget).await?.no_rows()),
+    }
 }
 
-async fn of_sql(context: &Context, query: &SqlQuery) -> Result<TimeRange> {
+async fn vllm_spans(context: &Context) -> Result<Spans> {
+    let (tables, mut spans) = (context.snapshot().vllm_tables(&context.budget).await?, Vec::new());
+    if let Some(main) = &tables.main {
+        spans.push((main.name.clone(), main.span(&context.budget).await?));
+    }
+    for table in &tables.additional {
+        spans.push((table.name.clone(), context.reader.span_of_vllm_rows(table, &context.budget).await?));
+    }
+    Ok(spans)
+}
+
+async fn of_sql(context: &Context, query: &SqlQuery) -> Result<DefaultRange> {
     let expanded = Macros { range: TimeRange::ALL, step: Step::MINUTE, ad_hoc_filters: &[] }.expand(&query.raw_sql)?;
     let statement = Statement::parse(expanded.sql)?;
     let reads = |names: &[&str]| statement.described.is_none() && statement.tables().any(|name| names.contains(&name));
     // On a server, finding a table's span can cost more than the query.
     if !expanded.uses_range && query.with.is_empty() && !reads(&[DELTAS_VIEW, STEPS_VIEW]) {
-        return Ok(TimeRange::ALL);
+        return Ok(DefaultRange::ALL);
     }
-    let mut spans = Vec::new();
-    if !query.with.is_empty() || reads(&VLLM_NAMES) {
-        spans.push(of_vllm_rows(context).await?);
+    let reads_series = !query.with.is_empty() || reads(&[DELTAS_VIEW, STEPS_VIEW]);
+    let mut spans = if reads_series { vllm_spans(context).await? } else { Vec::new() };
+    let mut tables = stored_tables(context, &statement, query).await?;
+    if !reads_series && reads(&[TELEMETRY_TABLE]) {
+        tables.push(context.snapshot().telemetry(&context.budget).await?);
     }
-    for table in stored_tables(context, &statement, query).await? {
-        spans.extend(table.time_span(&context.budget).await?);
+    for table in tables {
+        let span = table.span(&context.budget).await?;
+        spans.push((table.name, span));
     }
-    match spans.iter().map(|span| span.from()).min().zip(spans.iter().map(|span| span.to()).max()) {
-        Some((from, to)) => TimeRange::new(from, to),
+    match DefaultRange::covering(&spans) {
+        Some(found) => Ok(found),
+        None if reads_series || reads(&[TELEMETRY_TABLE]) => of_vllm_rows(context).await,
         // The SQL reads no table that has times, as when it makes a series of steps. Those are then the serves' steps.
-        None => Ok(of_vllm_rows(context).await.unwrap_or(TimeRange::ALL)),
+        None => Ok(of_vllm_rows(context).await.unwrap_or(DefaultRange::ALL)),
     }
 }

@@ -16,7 +16,7 @@ use crate::request::SqlQuery;
 
 const MAX_INPUTS: usize = 64;
 
-/// The names that read the table which holds vLLM's rows.
+/// The names that read the tables which hold vLLM's rows.
 pub const VLLM_NAMES: [&str; 3] = [DELTAS_VIEW, STEPS_VIEW, TELEMETRY_TABLE];
 
 /// A user's SQL, with its macros expanded and its tables found.
@@ -24,6 +24,8 @@ pub struct UserSql {
     pub statement: Statement,
     /// What `telemetry_v1` stands for, if the statement reads it.
     pub vllm_table: String,
+    /// The relation that the views read, if the statement reads one.
+    vllm_rows: String,
     telemetry_tables: BTreeSet<String>,
     /// The filters that restrict every read of telemetry.
     filters: Vec<Filter>,
@@ -35,11 +37,13 @@ impl UserSql {
         let expanded = Macros { range, step, ad_hoc_filters: &query.ad_hoc_filters }.expand(&query.raw_sql)?;
         let ad_hoc_filters = if expanded.placed_ad_hoc_filters { &[][..] } else { &query.ad_hoc_filters };
         let (statement, filters) = (Statement::parse(expanded.sql)?, [&query.filters, ad_hoc_filters].concat());
-        let mut vllm_table = TELEMETRY_TABLE.to_owned();
-        // A view has the same columns whatever the store holds.
-        let only_describes_view = statement.described.as_deref().is_some_and(|name| name != TELEMETRY_TABLE);
-        if statement.tables().any(|name| VLLM_NAMES.contains(&name)) && !only_describes_view {
+        let (mut vllm_table, mut vllm_rows) = (TELEMETRY_TABLE.to_owned(), String::new());
+        if statement.tables().any(|name| name == TELEMETRY_TABLE) {
             vllm_table = context.snapshot().telemetry(&context.budget).await?.name;
+        }
+        // A view has the same columns whatever the store holds.
+        if statement.described.is_none() && statement.tables().any(|name| [DELTAS_VIEW, STEPS_VIEW].contains(&name)) {
+            vllm_rows = context.snapshot().vllm_tables(&context.budget).await?.relation();
         }
         let mut telemetry_tables = BTreeSet::new();
         if !filters.is_empty() {
@@ -47,7 +51,7 @@ impl UserSql {
             telemetry_tables
                 .extend(tables.filter(|table| table.descriptor.kind == TableKind::Telemetry).map(|table| table.name));
         }
-        Ok(Self { statement, vllm_table, telemetry_tables, filters, range })
+        Ok(Self { statement, vllm_table, vllm_rows, telemetry_tables, filters, range })
     }
 
     /// The SQL for a place that is given the answers of the `with` queries as tables.
@@ -61,7 +65,7 @@ impl UserSql {
         for &(name, plan) in inputs {
             let mut sql = translate(plan, Purpose::Reading, &format!("{name}_"));
             if views == Views::Plain {
-                sql = of_own_sql(context, sql, &plan.filters, self.range).await?;
+                sql = of_own_sql(context, sql, &plan.scan_filters(), self.range).await?;
             }
             subqueries.insert(name.to_owned(), sql);
         }
@@ -69,10 +73,19 @@ impl UserSql {
     }
 
     fn expand(&self, context: &Context, views: Views, subqueries: &BTreeMap<String, String>) -> Result<String> {
-        let Self { statement, vllm_table, telemetry_tables, filters, range } = self;
+        let Self { statement, vllm_table, vllm_rows, telemetry_tables, filters, range } = self;
         let lookback_ms = context.shared.lookback_ms;
-        Expansion { views, table: vllm_table, telemetry_tables, range: *range, lookback_ms, filters, subqueries }
-            .apply(statement)
+        Expansion {
+            views,
+            table: vllm_table,
+            vllm_rows,
+            telemetry_tables,
+            range: *range,
+            lookback_ms,
+            filters,
+            subqueries,
+        }
+        .apply(statement)
     }
 }
 
@@ -116,12 +129,13 @@ pub fn inputs(query: &SqlQuery) -> Result<Vec<(&str, MetricQuery)>> {
 
 /// SQL that we wrote, with the view's plain SQL in place of its name. Each of its selects already tests `filters`.
 pub async fn of_own_sql(context: &Context, sql: String, filters: &[Filter], range: TimeRange) -> Result<String> {
-    let table = context.snapshot().telemetry(&context.budget).await?.name;
+    let vllm_rows = context.snapshot().vllm_tables(&context.budget).await?.relation();
     let mut statement = Statement::parse(sql)?;
     statement.demands(filters);
     let expansion = Expansion {
         views: Views::Plain,
-        table: &table,
+        table: TELEMETRY_TABLE,
+        vllm_rows: &vllm_rows,
         telemetry_tables: &BTreeSet::new(),
         range,
         lookback_ms: context.shared.lookback_ms,

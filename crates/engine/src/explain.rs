@@ -4,10 +4,9 @@
 //! were scraped, which can widen the step. Each is looked up for a short time at most, so a query that is too large to
 //! run can still be explained. The SQL then begins with a comment that says what was assumed.
 
-use finelog_metric::survey::Survey;
 use std::collections::BTreeSet;
 
-use finelog_metric::{Input, MetricQuery, Plan, Purpose, form, translate};
+use finelog_metric::{Input, MetricQuery, Plan, Purpose, Survey, form, translate};
 use finelog_model::error::{Error, Result};
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::Views;
@@ -44,7 +43,7 @@ pub async fn run(context: &Context, request: &Request) -> Result<Explanation> {
             let reading = translate(&plan, Purpose::Reading, "");
             Ok(Explanation {
                 sql: comment.clone() + &translate(&plan, Purpose::Editing { panel_step: step }, ""),
-                portable: comment + &expansion::of_own_sql(context, reading, &plan.filters, range).await?,
+                portable: comment + &expansion::of_own_sql(context, reading, &plan.scan_filters(), range).await?,
                 format: Format::TimeSeries,
             })
         }

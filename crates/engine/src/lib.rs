@@ -6,6 +6,7 @@
 
 mod absence;
 mod admission;
+mod alert;
 mod context;
 mod datasource;
 mod default_range;
@@ -27,7 +28,9 @@ mod supervisor;
 mod tests;
 mod threads;
 
+pub use alert::for_alert;
 pub use datasource::Datasource;
+pub use default_range::DefaultRange;
 pub use explain::Explanation;
 pub use finelog_series::Decoding;
 pub use finelog_sql::{MACROS, Vocabulary};

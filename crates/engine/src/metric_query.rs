@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use finelog_metric::survey::{self, Survey};
-use finelog_metric::{BareLines, Form, Input, MetricQuery, Plan, Purpose, form, legend, plan, translate};
-use finelog_model::answer::{Answer, Body, Line, Notice, Severity, Shape};
+use finelog_metric::{
+    BareLines, Form, Input, MetricQuery, Plan, Purpose, Survey, double_counting, form, legend, plan, tally, translate,
+};
+use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::budget::Reservation;
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::Filter;
 use finelog_model::limits::MAX_POINTS;
+use finelog_model::notice::{Code, Notice};
 use finelog_model::time::{Step, TimeRange, format_duration};
 use finelog_sql::{Rows, Views};
 use futures::FutureExt;
@@ -129,12 +131,15 @@ impl<'a> Question<'a> {
         lines.sort(&plan);
         context.budget.limits().check_answer(lines.lines.len(), lines.points())?;
 
-        let mut notices = survey.notices(&plan);
+        let mut notices = plan.unused_options(self.query);
+        notices.extend(survey.notices(&plan));
+        let counted_twice = double_counting::check(&context.reader, &plan, &survey, &context.budget);
+        notices.extend(absence::patiently(counted_twice).await?.flatten());
         notices.extend(lines.caveats.notices(&self.metric));
         if plan.step.is_some() && self.step() != self.asked_step {
             let step = format_duration(self.step().ms());
             notices.push(Notice::new(
-                Severity::Info,
+                Code::StepWidened,
                 format!("The step was widened to {step} to stay within {MAX_POINTS} points."),
             ));
         }
@@ -153,8 +158,8 @@ impl<'a> Question<'a> {
     }
 
     async fn run_as_sql(&self, context: &Context, place: Place) -> Result<(Plan, Survey, BareLines)> {
-        let sql = survey::sql(&self.metric, self.filters(), self.range, self.lookback_ms);
-        let tallies = survey::tallies(&self.execute(context, sql, place).await?.batch)?;
+        let sql = tally::sql(&self.metric, self.filters(), self.range, self.lookback_ms);
+        let tallies = tally::read(&self.execute(context, sql, self.filters(), place).await?.batch)?;
         let mut plan =
             self.plan(context, &form::forms(tallies.iter().map(|tally| &tally.series), &self.metric)).await?;
         let has_rows = !tallies.is_empty();
@@ -164,14 +169,18 @@ impl<'a> Question<'a> {
         if has_rows {
             lines = BareLines::read(
                 &plan,
-                &self.execute(context, translate(&plan, Purpose::Running, ""), place).await?.batch,
+                &self
+                    .execute(context, translate(&plan, Purpose::Running, ""), &plan.scan_filters(), place)
+                    .await?
+                    .batch,
             )?;
         }
         Ok((plan, survey, lines))
     }
 
-    async fn execute(&self, context: &Context, sql: String, place: Place) -> Result<Rows> {
-        let sql = expansion::of_own_sql(context, sql, self.filters(), self.range).await?;
+    /// Each select of `sql` already tests `filters`.
+    async fn execute(&self, context: &Context, sql: String, filters: &[Filter], place: Place) -> Result<Rows> {
+        let sql = expansion::of_own_sql(context, sql, filters, self.range).await?;
         let rows = context.run_sql(&sql, &[], place).await?;
         if rows.truncated {
             return Err(Error::limit(format!(

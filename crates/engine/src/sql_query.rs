@@ -6,9 +6,10 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use finelog_metric::{MetricQuery, Plan};
-use finelog_model::answer::{Answer, Body, Notice, Severity};
+use finelog_model::answer::{Answer, Body};
 use finelog_model::error::{ErrorKind, Result};
 use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::notice::{Code, Notice, Severity};
 use finelog_model::quote::identifier;
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::{Rows, Statement, Views};
@@ -41,11 +42,12 @@ pub async fn run(context: &Context, query: &SqlQuery, range: TimeRange, step: St
             "The result was cut at the limit of {} rows: aggregate or filter it, or raise maxRows.",
             context.budget.limits().rows
         );
-        notices.push(Notice::new(Severity::Partial, text));
+        notices.push(Notice::new(Code::RowLimit, text));
     }
     for (_, input) in &inputs {
-        notices.extend(input.notices.iter().cloned());
-        if batch.num_rows() == 0 && notices.iter().filter(|notice| notice.severity == Severity::Empty).count() < 3 {
+        // The SQL may have combined the input's groups in any way, so a notice about some is about the whole answer.
+        notices.extend(input.notices.iter().map(|notice| Notice::new(notice.code, &notice.text)));
+        if batch.num_rows() == 0 && notices.iter().filter(|notice| notice.severity() == Severity::Empty).count() < 3 {
             notices.extend(input.why_empty(context).await?);
         }
     }
@@ -80,7 +82,7 @@ async fn execute(
     let run = |place: Place| {
         async move {
             let text = match (place, sql.statement.described.as_deref()) {
-                (Place::Server { .. }, Some(TELEMETRY_TABLE)) => format!("DESCRIBE {}", identifier(&sql.vllm_table)),
+                (_, Some(TELEMETRY_TABLE)) => format!("DESCRIBE {}", identifier(&sql.vllm_table)),
                 (Place::Server { .. }, Some(table)) => format!("DESCRIBE {}", identifier(table)),
                 (Place::Server { .. }, None) => sql.standalone(context, place.views(), plans).await?,
                 _ => sql.reading_inputs(context, place.views())?,
@@ -148,7 +150,7 @@ fn take_notices(mut batch: RecordBatch) -> Result<(RecordBatch, Vec<Notice>)> {
     let Ok(position) = batch.schema().index_of(NOTICE_COLUMN) else { return Ok((batch, Vec::new())) };
     let texts = cast(&batch.remove_column(position), &DataType::Utf8)?;
     let texts = texts.as_string::<i32>().iter().flatten().filter(|text| !text.is_empty()).unique();
-    Ok((batch, texts.take(MAX_NOTICES).map(|text| Notice::new(Severity::Info, text)).collect()))
+    Ok((batch, texts.take(MAX_NOTICES).map(|text| Notice::new(Code::FromSql, text)).collect()))
 }
 
 /// `$__timeGroup` gives milliseconds, and Grafana's annotations and tables expect times.

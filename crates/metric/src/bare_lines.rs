@@ -1,14 +1,14 @@
 //! A plan's answer as bare numbers, whether SQL or a fold computed it.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
-use finelog_model::answer::{Notice, Severity};
 use finelog_model::error::{Error, Result};
+use finelog_model::notice::{Code, Notice};
 use itertools::Itertools;
 
 use crate::plan::{Operation, Plan, Statistic};
@@ -35,43 +35,67 @@ pub struct BareLines {
 /// The buckets that an estimate was read from, where they make it doubtful.
 #[derive(Debug, Default)]
 pub struct Caveats {
-    pub mixed_bounds: bool,
+    /// The groups that each kind of doubt is about.
+    groups: BTreeMap<Code, BTreeSet<Vec<String>>>,
     first_bucket: Option<f64>,
     beyond: Option<f64>,
     around_threshold: Option<(f64, f64)>,
 }
 
 impl Caveats {
-    /// Records that a point was read from the bucket above `lower`, up to `upper`.
-    pub fn read_from(&mut self, statistic: &Statistic, lower: Option<f64>, upper: f64) {
+    /// Records that `group` merges producers whose bounds differ.
+    pub fn mixed_bounds(&mut self, group: &[String]) {
+        self.note(Code::MixedBounds, group);
+    }
+
+    fn note(&mut self, code: Code, group: &[String]) {
+        let groups = self.groups.entry(code).or_default();
+        if !groups.contains(group) {
+            groups.insert(group.to_vec());
+        }
+    }
+
+    /// Records that a point of `group` was read from the bucket above `lower`, up to `upper`.
+    pub fn read_from(&mut self, statistic: &Statistic, group: &[String], lower: Option<f64>, upper: f64) {
         match (statistic, lower) {
             (Statistic::Quantiles { .. }, Some(lower)) if upper.is_infinite() => {
-                self.beyond = Some(lower.min(self.beyond.unwrap_or(lower)))
+                self.beyond = Some(lower.min(self.beyond.unwrap_or(lower)));
+                self.note(Code::QuantileBeyondBuckets, group);
             }
             (Statistic::Quantiles { .. }, None) => {
-                self.first_bucket = Some(upper.max(self.first_bucket.unwrap_or(upper)))
+                self.first_bucket = Some(upper.max(self.first_bucket.unwrap_or(upper)));
+                self.note(Code::QuantileInFirstBucket, group);
             }
             (Statistic::ShareBelow(threshold), _) if *threshold != upper => {
                 let (lower, (low, high)) =
                     (lower.unwrap_or(0.0), self.around_threshold.unwrap_or((f64::MAX, f64::MIN)));
                 self.around_threshold = Some((low.min(lower), high.max(upper)));
+                self.note(Code::InterpolatedShare, group);
             }
             _ => {}
         }
     }
 
     pub fn notices(&self, metric: &str) -> Vec<Notice> {
-        let texts = [
-            self.mixed_bounds.then(|| format!("Producers of {metric} have different bucket bounds, and are merged on those they share.")),
-            self.first_bucket.map(|upper| {
+        let text = |code| {
+            match code {
+            Code::QuantileInFirstBucket => self.first_bucket.map(|upper| {
                 format!("A quantile of {metric} lies in the first bucket. It is at most {}, and may be far below the estimate.", bound_label(upper))
             }),
-            self.beyond.map(|lower| format!("A quantile of {metric} lies in the +Inf bucket. It is more than the {lower} that is shown.")),
-            self.around_threshold.map(|(lower, upper)| {
+            Code::QuantileBeyondBuckets => {
+                self.beyond.map(|lower| format!("A quantile of {metric} lies in the +Inf bucket. It is more than the {lower} that is shown."))
+            }
+            Code::InterpolatedShare => self.around_threshold.map(|(lower, upper)| {
                 format!("The threshold is not a bucket bound of {metric}, so the share is an estimate. The nearest bounds are {lower} and {}.", bound_label(upper))
             }),
-        ];
-        texts.into_iter().flatten().map(|text| Notice::new(Severity::Info, text)).collect()
+            _ => Some(format!("Producers of {metric} have different bucket bounds, and are merged on those they share.")),
+        }
+        };
+        let name = |group: &Vec<String>| group.iter().filter(|value| !value.is_empty()).join(" ");
+        self.groups
+            .iter()
+            .filter_map(|(code, groups)| Some(Notice::new(*code, text(*code)?).naming(groups.iter().map(name))))
+            .collect()
     }
 }
 
@@ -135,12 +159,19 @@ impl BareLines {
         if let Operation::Snapshots(statistic) = &plan.operation
             && *statistic != Statistic::Mean
         {
-            caveats.mixed_bounds = next(&DataType::Boolean)?.as_boolean().true_count() > 0;
-            let (lower, upper) = (next(&DataType::Float64)?, next(&DataType::Float64)?);
-            for (lower, upper) in
-                lower.as_primitive::<Float64Type>().iter().zip(upper.as_primitive::<Float64Type>().values())
-            {
-                caveats.read_from(statistic, lower, *upper);
+            let (is_mixed, lower, upper) =
+                (next(&DataType::Boolean)?, next(&DataType::Float64)?, next(&DataType::Float64)?);
+            let buckets = lower.as_primitive::<Float64Type>().iter().zip(upper.as_primitive::<Float64Type>().values());
+            for (row, (lower, upper)) in buckets.enumerate() {
+                let group = labels
+                    .iter()
+                    .take(plan.group_by.len())
+                    .map(|column| column.as_string::<i32>().value(row).to_owned());
+                let group = group.collect_vec();
+                caveats.read_from(statistic, &group, lower, *upper);
+                if is_mixed.as_boolean().value(row) {
+                    caveats.mixed_bounds(&group);
+                }
             }
         }
         let line = |(labels, points): (Vec<&str>, Points)| {

@@ -70,7 +70,7 @@ impl Form {
     pub fn functions(self) -> &'static [Function] {
         use Function::*;
         match self {
-            Self::Counter => &[Rate, Increase, Lifetime],
+            Self::Counter => &[Rate, Increase, Total, Lifetime],
             Self::Gauge | Self::SummaryGauge => &[Avg, Min, Max, Last],
             Self::Histogram | Self::Observations => &[Quantile, Mean, ShareBelow, Heatmap],
             Self::Summary => &[Mean],
@@ -89,7 +89,11 @@ pub fn functions<'a>(forms: impl IntoIterator<Item = &'a Form>) -> Vec<Function>
     forms.into_iter().flat_map(|form| form.functions()).copied().unique().collect()
 }
 
-/// Gauges are summed, but ratios are averaged: the shares of different caches do not add up.
+/// Gauges are summed, but ratios are averaged: the shares of different caches do not add up. Nor do info metrics.
 pub fn default_aggregation(metric: &str) -> Aggregation {
-    if catalogue::unit(metric) == Some(Unit::Ratio) { Aggregation::Avg } else { Aggregation::Sum }
+    match catalogue::unit(metric) {
+        _ if names::is_info(metric) => Aggregation::Max,
+        Some(Unit::Ratio) => Aggregation::Avg,
+        _ => Aggregation::Sum,
+    }
 }

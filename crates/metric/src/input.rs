@@ -5,19 +5,23 @@ use std::collections::BTreeSet;
 use finelog_model::budget::{Budget, Reservation};
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
-use finelog_model::read::{Selected, Selector, SeriesReader};
+use finelog_model::names;
+use finelog_model::read::{Selected, Selector, SeriesReader, StoredSeries};
 use finelog_model::series::varies_within_producer;
 use finelog_model::time::TimeRange;
 use finelog_series::{Producer, gather};
 
-use crate::fold::{self, Folded};
+use crate::fold::{self, Births, Folded};
 use crate::form::{self, Form};
-use crate::plan::{Plan, row_names};
+use crate::plan::{Operation, Plan, names_to_read, selects_processes};
 use crate::survey::Survey;
+use crate::tally::Tally;
 
 /// The producers of one metric, in the compact chunks that the reader gave.
 pub struct Input {
     producers: Vec<Producer>,
+    /// The metric's `_created` series.
+    creation_times: Vec<StoredSeries>,
     memory: Reservation,
     /// The forms of the series that pass the query's filters.
     pub forms: BTreeSet<Form>,
@@ -32,18 +36,31 @@ impl Input {
         scan: TimeRange,
         budget: &Budget,
     ) -> Result<Self> {
-        let of_producers = filters.iter().filter(|filter| !varies_within_producer(&filter.key)).cloned().collect();
-        let selector = Selector::new(Some(row_names(metric)), of_producers, scan);
+        // A counter or a gauge may have a successor that a filter hides. The function is not known yet, so it is read.
+        let may_compare = !matches!(Form::known(metric), Some(Form::Histogram | Form::Summary));
+        let is_later =
+            |filter: &&Filter| varies_within_producer(&filter.key) || (may_compare && selects_processes(filter));
+        let early = filters.iter().filter(|filter| !is_later(filter)).cloned().collect();
+        let selector = Selector::new(Some(names_to_read(metric)), early, scan);
         let Selected { series, memory } = reader.select(&selector, budget).await?;
+        let created = names::created(metric);
+        let (creation_times, series) =
+            series.into_iter().partition(|stored| Some(&stored.series.name) == created.as_ref());
+        let creation_times = gather(creation_times, scan).into_iter().flat_map(Producer::into_members).collect();
         let mut producers = gather(series, scan);
         producers.retain(|producer| producer.series().any(|series| Form::of(series, metric).is_some()));
         let selected = producers.iter().flat_map(Producer::series).filter(|series| series.matches(filters));
-        Ok(Self { forms: form::forms(selected, metric), producers, memory })
+        Ok(Self { forms: form::forms(selected, metric), producers, creation_times, memory })
     }
 
     /// Folds the samples into the plan's steps. The survey may then call for wider ones, which [`Folded::finish`] makes.
     pub async fn fold(self, plan: &Plan, budget: &Budget) -> Result<(Folded, Survey)> {
-        let (folded, tallies) = fold::fold(plan, self.producers, self.memory, budget).await?;
+        let selected = self.creation_times.iter().filter(|stored| stored.series.matches(&plan.filters));
+        let mut tallies: Vec<Tally> = selected.map(|stored| Tally::of_gauge(stored, plan.range)).collect();
+        let births =
+            Births::new(if plan.operation == Operation::Total { &self.creation_times } else { &[] }, plan.range);
+        let (folded, mut more) = fold::fold(plan, self.producers, births, self.memory, budget).await?;
+        tallies.append(&mut more);
         Ok((folded, Survey::new(plan, tallies)))
     }
 

@@ -6,13 +6,15 @@
 //! equal.
 
 mod bare_lines;
+pub mod double_counting;
 mod fold;
 pub mod form;
 mod input;
 pub mod legend;
 pub mod plan;
 mod query;
-pub mod survey;
+mod survey;
+pub mod tally;
 #[cfg(test)]
 mod tests;
 mod translate;
@@ -23,4 +25,5 @@ pub use form::Form;
 pub use input::Input;
 pub use plan::Plan;
 pub use query::{Aggregation, Function, MetricQuery};
+pub use survey::Survey;
 pub use translate::{Purpose, translate};

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::Filter;
 use finelog_model::names;
-use finelog_model::series::{SampleType, Series};
-use finelog_model::time::{MAX_TIME_MS, Step, TimeRange};
+use finelog_model::notice::{Code, Notice};
+use finelog_model::series::{PROCESS_LABELS, SampleType, Series};
+use finelog_model::time::{MAX_TIME_MS, SCRAPE_SPREAD_MS, Step, TimeRange};
 use finelog_vllm::spelling;
 use itertools::Itertools;
 
@@ -33,6 +34,7 @@ pub struct Plan {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Operation {
     Increase,
+    Total,
     Lifetime,
     Rate,
     Gauge(OverTime, Aggregation),
@@ -70,6 +72,16 @@ pub fn metric_name(query: &MetricQuery) -> Result<String> {
 /// The canonical names of the rows that a metric may have.
 pub fn row_names(metric: &str) -> BTreeSet<String> {
     names::components(metric).into_iter().chain([metric.to_owned()]).collect()
+}
+
+/// The canonical names that a query on `metric` reads: its rows, and for a counter the times at which it began.
+pub fn names_to_read(metric: &str) -> BTreeSet<String> {
+    row_names(metric).into_iter().chain(names::created(metric)).collect()
+}
+
+/// Whether `filter` chooses among the processes of an engine, and so could hide a successor or a predecessor.
+pub fn selects_processes(filter: &Filter) -> bool {
+    PROCESS_LABELS.contains(&filter.key.as_str())
 }
 
 /// How far before the range a query reads.
@@ -111,6 +123,7 @@ impl Plan {
         };
         let operation = match function {
             Function::Increase => Operation::Increase,
+            Function::Total => Operation::Total,
             Function::Lifetime => Operation::Lifetime,
             Function::Rate => Operation::Rate,
             Function::Avg => gauge(OverTime::Avg),
@@ -128,7 +141,7 @@ impl Plan {
         };
         if query.cumulative && matches!(operation, Operation::Rate | Operation::Gauge(..)) {
             return Err(Error::invalid(format!(
-                "cumulative suits increase and the histogram functions, not {function}"
+                "cumulative suits increase, total and the histogram functions, not {function}"
             )));
         }
         let step = (!query.instant).then_some(step);
@@ -157,6 +170,57 @@ impl Plan {
             Some(own) => Err(Error::invalid(format!("{function} adds the label {own}, so it cannot also be a group"))),
             None => Ok(()),
         }
+    }
+
+    /// A warning for each option of `query` that this plan's function does not take.
+    pub fn unused_options(&self, query: &MetricQuery) -> Vec<Notice> {
+        let is_quantile = matches!(self.statistic(), Some(Statistic::Quantiles { .. }));
+        let options = [
+            ("aggregation", "gauges", query.aggregation.is_some() && !matches!(self.operation, Operation::Gauge(..))),
+            ("quantiles", "quantile", !query.quantiles.is_empty() && !is_quantile),
+            ("bounds", "quantile", query.bounds && !is_quantile),
+            (
+                "threshold",
+                "share_below",
+                query.threshold.is_some() && !matches!(self.statistic(), Some(Statistic::ShareBelow(_))),
+            ),
+        ];
+        let warn = |(option, suits, _)| {
+            let text =
+                format!("The field `{option}` is for {suits}, and has no effect on this query of {}.", self.metric);
+            Notice::new(Code::UnusedField, text)
+        };
+        options.into_iter().filter(|(.., is_unused)| *is_unused).map(warn).collect()
+    }
+
+    /// A notice that names `series`, and concerns their groups. `None` if there are no series.
+    pub fn notice<'a>(&self, code: Code, text: String, series: impl IntoIterator<Item = &'a Series>) -> Option<Notice> {
+        let series = series.into_iter().collect_vec();
+        let group = |series: &&Series| self.group_by.iter().cloned().zip(self.group_of(series)).collect();
+        let notice = Notice { groups: series.iter().map(group).collect(), ..Notice::new(code, text) };
+        (!series.is_empty()).then(|| notice.naming(series.iter().map(|series| series.shown())))
+    }
+
+    /// The values of the labels that the plan groups by.
+    pub fn group_of(&self, series: &Series) -> Vec<String> {
+        self.group_by.iter().map(|key| series.label(key).to_owned()).collect()
+    }
+
+    /// Whether the answer depends on which process of an engine came after which, selected or not.
+    pub fn compares_processes(&self) -> bool {
+        matches!(self.operation, Operation::Total | Operation::Rate | Operation::Gauge(..))
+            && !self.is_plain_aggregate()
+    }
+
+    /// The filters that every series which the answer depends on passes.
+    pub fn scan_filters(&self) -> Vec<Filter> {
+        self.filters.iter().filter(|filter| !self.compares_processes() || !selects_processes(filter)).cloned().collect()
+    }
+
+    /// Samples that are further apart have an outage between them. It is at least two seconds, since a lone sample
+    /// stands for its second, and must not overlap another.
+    pub fn longest_interval_ms(&self) -> i64 {
+        self.lookback_ms.max(2 * SCRAPE_SPREAD_MS)
     }
 
     pub fn statistic(&self) -> Option<&Statistic> {
@@ -203,7 +267,7 @@ impl Plan {
 
     /// Whether each delta falls in one step, so that steps finer than the scrapes would be empty.
     pub fn counts_whole_deltas(&self) -> bool {
-        matches!(self.operation, Operation::Increase | Operation::Snapshots(_))
+        matches!(self.operation, Operation::Increase | Operation::Total | Operation::Snapshots(_))
             && self.step.is_some()
             && !self.cumulative
     }

@@ -27,6 +27,7 @@ pub struct MetricQuery {
 pub enum Function {
     Rate,
     Increase,
+    Total,
     Lifetime,
     Avg,
     Min,

@@ -1,24 +1,17 @@
-//! Counts each selected series' samples, and says what the counts mean for the answer: its step, and its notices.
+//! Says what the tallies of a query's series mean for its answer: for its step, and for its notices.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Float64Type, Int64Type};
-use finelog_model::answer::{Notice, Severity};
-use finelog_model::error::{Error, Result};
-use finelog_model::label_sql::{self, Columns, DELTAS_VIEW};
-use finelog_model::labels::Filter;
-use finelog_model::quote::{integer, one_of};
-use finelog_model::read::StoredSeries;
-use finelog_model::series::{IdentityColumns, SampleType, Series};
-use finelog_model::time::{Step, TimeRange};
-use finelog_series::{State, Track};
-use finelog_vllm::spelling;
+use finelog_model::names;
+use finelog_model::notice::{Code, Notice};
+use finelog_model::series::{SampleType, Series};
+use finelog_model::time::{SCRAPE_SPREAD_MS, Step, format_duration};
 use itertools::Itertools;
 
 use crate::form::{Form, forms};
-use crate::plan::{Operation, Plan, Statistic, row_names};
+use crate::plan::{Operation, Plan, Statistic};
+use crate::query::Aggregation;
+use crate::tally::{Tally, median};
 
 /// Collectors sleep between scrapes, so scrapes "every 60 s" are a little further apart. A 60 s step is not widened for that.
 const CADENCE_SLACK: f64 = 1.1;
@@ -27,142 +20,35 @@ const CADENCE_SLACK: f64 = 1.1;
 /// scrape, or a few replicas that have just started, give fewer.
 const MANY_LONE_SAMPLES: usize = 5;
 
-/// The counts of one series' samples in the range.
-#[derive(Debug)]
-pub struct Tally {
-    pub series: Arc<Series>,
-    samples: usize,
-    /// The samples that follow on from the one before.
-    counted: usize,
-    /// The samples in incomplete scrapes.
-    skipped: usize,
-    median_interval_ms: Option<f64>,
-    /// The time of the first sample.
-    first_ms: i64,
-}
-
-impl Tally {
-    pub fn of(track: &Track, plan: &Plan) -> Self {
-        let position = |time| track.times.partition_point(|sample| *sample < time);
-        let states = &track.states[position(plan.range.from())..position(plan.range.to())];
-        let count = |wanted| states.iter().filter(|state| **state == wanted).count();
-        let intervals = || {
-            let in_range = track.samples().filter(|sample| plan.range.contains(sample.time));
-            in_range.filter_map(|sample| Some((sample.time - sample.previous_time?) as f64)).collect()
-        };
-        let sets_step = plan.counts_whole_deltas() && sets_cadence(&track.series, &plan.metric);
-        Self {
-            series: Arc::clone(&track.series),
-            samples: states.len(),
-            first_ms: track.times.get(position(plan.range.from())).copied().unwrap_or(0),
-            counted: if track.series.sample_type == SampleType::Delta { states.len() } else { count(State::Counted) },
-            skipped: count(State::Skipped),
-            median_interval_ms: if sets_step { median(intervals()) } else { None },
-        }
-    }
-
-    pub fn of_gauge(gauge: &StoredSeries, plan: &Plan) -> Self {
-        let (mut earlier, mut samples, mut first_ms) = (0, 0_usize, None);
-        for (time, _) in gauge.cursor().take_while(|(time, _)| *time < plan.range.to()) {
-            if time < plan.range.from() {
-                earlier += 1;
-            } else {
-                samples += 1;
-                first_ms.get_or_insert(time);
-            }
-        }
-        Self {
-            series: Arc::clone(&gauge.series),
-            samples,
-            first_ms: first_ms.unwrap_or(0),
-            counted: if earlier > 0 { samples } else { samples.saturating_sub(1) },
-            skipped: 0,
-            median_interval_ms: None,
-        }
-    }
-}
-
-/// Whether the times of `series` tell how often its producer is scraped. Only one of a histogram's series is asked.
-fn sets_cadence(series: &Series, metric: &str) -> bool {
-    !series.sample_type.is_occurrence() && (series.name == metric || series.name.ends_with("_count"))
-}
-
-fn median(mut numbers: Vec<f64>) -> Option<f64> {
-    let (count, middle) = (numbers.len(), numbers.len().checked_sub(1)? / 2);
-    let (_, &mut lower, above) = numbers.select_nth_unstable_by(middle, f64::total_cmp);
-    let upper = if count % 2 == 0 { above.iter().copied().fold(f64::INFINITY, f64::min) } else { lower };
-    Some(lower.midpoint(upper))
-}
-
-/// The SQL that tallies every series of `metric`.
-pub fn sql(metric: &str, filters: &[Filter], range: TimeRange, lookback_ms: i64) -> String {
-    let in_range = format!("timestamp_ms >= {}", integer(range.from()));
-    let conditions =
-        [one_of("name", row_names(metric))].into_iter().chain(label_sql::conditions(filters, Columns::View));
-    format!(
-        "SELECT name, origin_cluster, service, sample_type, resource_attributes_json, attributes_json,
-  COUNT(CASE WHEN {in_range} THEN 1 END) AS samples,
-  COUNT(CASE WHEN {in_range} THEN delta END) AS counted,
-  COUNT(CASE WHEN {in_range} AND sample_type = 'component' AND increment IS NULL THEN 1 END) AS skipped,
-  median(CASE WHEN {in_range} AND le IS NULL THEN CAST(timestamp_ms - previous_timestamp_ms AS DOUBLE) END) AS interval_ms,
-  COALESCE(MIN(CASE WHEN {in_range} THEN timestamp_ms END), 0) AS first_ms
-FROM {DELTAS_VIEW}({}, {}, 0)
-WHERE {}
-GROUP BY name, origin_cluster, service, sample_type, resource_attributes_json, attributes_json",
-        integer(range.scan(lookback_ms).from()),
-        integer(range.to()),
-        conditions.format("\n  AND ")
-    )
-}
-
-/// Reads the result of [`sql`].
-pub fn tallies(batch: &RecordBatch) -> Result<Vec<Tally>> {
-    let tally = |row: usize| {
-        let text = |column: usize| Some(batch.columns().get(column)?.as_string_opt::<i32>()?.value(row));
-        let count = |column: usize| {
-            usize::try_from(batch.columns().get(column)?.as_primitive_opt::<Int64Type>()?.value(row)).ok()
-        };
-        let (name, cluster, service, resource_json, attributes_json) =
-            (text(0)?, text(1)?, text(2)?, text(4)?, text(5)?);
-        let mut series =
-            spelling::identify(IdentityColumns { name, cluster, service, kind: "", resource_json, attributes_json });
-        series.sample_type = SampleType::named(text(3)?)?;
-        let median_interval_ms = batch.columns().get(9)?.as_primitive_opt::<Float64Type>()?.iter().nth(row)?;
-        Some(Tally {
-            first_ms: batch.columns().get(10)?.as_primitive_opt::<Int64Type>()?.value(row),
-            series: Arc::new(series),
-            samples: count(6)?,
-            counted: count(7)?,
-            skipped: count(8)?,
-            median_interval_ms,
-        })
-    };
-    (0..batch.num_rows())
-        .map(|row| tally(row).ok_or_else(|| Error::internal("a survey's result has the wrong columns")))
-        .collect()
-}
-
+/// The tallies of the series that have samples in the range.
 pub struct Survey {
-    /// The tallies of the series that the plan concerns.
-    used: Vec<Tally>,
-    /// The forms of the other series that have samples in the range.
-    left_out: BTreeSet<Form>,
+    /// Those of the series that the plan concerns.
+    pub(crate) used: Vec<Tally>,
+    /// Those of the series that hold the metric in another form.
+    left_out: Vec<Tally>,
+    /// Those of the metric's `_created` series, whose value changes at a restart.
+    creation_times: Vec<Tally>,
 }
 
 impl Survey {
     pub fn new(plan: &Plan, tallies: Vec<Tally>) -> Self {
         let in_range = tallies.into_iter().filter(|tally| tally.samples > 0);
         let (used, others): (Vec<_>, Vec<_>) = in_range.partition(|tally| plan.concerns(&tally.series));
-        let mut left_out = forms(others.iter().map(|tally| &tally.series), &plan.metric);
+        let created = names::created(&plan.metric);
+        let (creation_times, mut left_out): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|tally| Some(&tally.series.name) == created.as_ref());
         // A summary's quantiles and its sum are two views of one thing.
-        left_out.retain(|form| ![Form::Summary, Form::SummaryGauge].contains(form));
-        Self { used, left_out }
+        left_out.retain(|tally| {
+            Form::of(&tally.series, &plan.metric)
+                .is_some_and(|form| ![Form::Summary, Form::SummaryGauge].contains(&form))
+        });
+        Self { used, left_out, creation_times }
     }
 
     /// A step that has a scrape in it, if the plan's is too fine for that.
     pub fn wider_step(&self, plan: &Plan) -> Option<Step> {
         let step = plan.step.filter(|_| plan.counts_whole_deltas())?;
-        let speakers = self.used.iter().filter(|tally| sets_cadence(&tally.series, &plan.metric));
+        let speakers = self.used.iter().filter(|tally| tally.sets_cadence(&plan.metric));
         let cadence = median(speakers.filter_map(|tally| tally.median_interval_ms).collect())?;
         (cadence > step.ms() as f64 * CADENCE_SLACK).then(|| step.covering(cadence))
     }
@@ -184,80 +70,162 @@ impl Survey {
                 "No two consecutive samples of {metric} in this range can be compared: they are resets or incomplete scrapes."
             )
         };
-        Some(Notice::new(Severity::Empty, text))
+        Some(Notice::new(Code::NothingToCount, text))
     }
 
     pub fn notices(&self, plan: &Plan) -> Vec<Notice> {
+        let checks = [
+            Self::other_forms,
+            Self::incomplete_scrapes,
+            Self::changing_label,
+            Self::falls,
+            Self::outages,
+            Self::estimated_sums,
+            Self::info_values,
+        ];
+        checks.into_iter().filter_map(|check| check(self, plan)).collect()
+    }
+
+    /// The series in use whose tallies pass `test`.
+    fn used_where<'a>(&'a self, test: impl Fn(&Tally) -> bool + 'a) -> impl Iterator<Item = &'a Series> {
+        self.used.iter().filter(move |tally| test(tally)).map(|tally| &*tally.series)
+    }
+
+    fn other_forms(&self, plan: &Plan) -> Option<Notice> {
+        let (metric, series) = (&plan.metric, || self.left_out.iter().map(|tally| &tally.series));
+        let types = forms(series(), metric).into_iter().map(Form::metric_type).dedup().join(" or ");
+        let text = format!(
+            "Some series store {metric} as another kind of {types}, and are left out: filter by job or service."
+        );
+        plan.notice(Code::OtherForm, text, series().map(AsRef::as_ref))
+    }
+
+    fn incomplete_scrapes(&self, plan: &Plan) -> Option<Notice> {
         let metric = &plan.metric;
-        let mut notices = Vec::new();
-        let mut add = |severity, text: String| notices.push(Notice::new(severity, text));
-        if !self.left_out.is_empty() {
-            let types = self.left_out.iter().map(|form| form.metric_type()).dedup().join(" or ");
-            add(
-                Severity::Partial,
-                format!(
-                    "Some series store {metric} as another kind of {types}, and are left out: filter by job or service."
-                ),
-            );
-        }
-        if self.used.iter().any(|tally| tally.skipped > 1 && tally.skipped == tally.samples)
-            || self.lacks_components(plan)
-        {
-            add(
-                Severity::Partial,
-                format!(
-                    "Some producers of {metric} are left out, because every scrape lacks buckets, _count or _sum. The collector may be cutting its scrapes."
-                ),
-            );
-        } else if self.used.iter().any(|tally| tally.skipped > 0) {
-            add(
-                Severity::Info,
-                format!(
+        // Observations in skipped scrapes count with the next whole one. They are lost if none comes.
+        let never_whole = |tally: &Tally| {
+            (tally.skipped > 1 && tally.skipped == tally.samples)
+                || tally.last_whole_ms.is_some_and(|whole| tally.last_ms - whole > plan.longest_interval_ms())
+        };
+        let text = format!(
+            "Some producers of {metric} are left out, because every scrape lacks buckets, _count or _sum. The collector may be cutting its scrapes."
+        );
+        plan.notice(Code::CutScrapes, text, self.used_where(never_whole).chain(self.lacking_components(plan))).or_else(
+            || {
+                let text = format!(
                     "Incomplete scrapes of {metric} were skipped. Their observations count with the next whole scrape."
-                ),
-            );
-        }
-        if self.has_changing_label() {
-            add(
-                Severity::Warning,
-                format!(
-                    "Many series of {metric} have a single sample each, so a label may change with every sample. Their changes cannot be counted, and lifetime adds up their totals: filter them out."
-                ),
-            );
-        }
-        let uses_sum = plan.operation == Operation::Snapshots(Statistic::Mean) || metric.ends_with("_sum");
-        if uses_sum && self.used.iter().any(|tally| has_estimated_sum(&tally.series)) {
-            add(
-                Severity::Warning,
-                format!(
-                    "{metric} comes through Ray, which from 2.52 rebuilds a histogram's sum from its buckets: this is an estimate."
-                ),
-            );
-        }
-        notices
+                );
+                plan.notice(Code::SkippedScrapes, text, self.used_where(|tally| tally.skipped > 0))
+            },
+        )
     }
 
-    fn has_changing_label(&self) -> bool {
-        let is_total = |tally: &&Tally| matches!(tally.series.sample_type, SampleType::Counter | SampleType::Component);
-        let lone = self
-            .used
-            .iter()
-            .filter(is_total)
-            .filter(|tally| (tally.samples, tally.counted, tally.skipped) == (1, 0, 0));
-        lone.map(|tally| tally.first_ms / 1000).unique().count() >= MANY_LONE_SAMPLES
-    }
-
-    fn lacks_components(&self, plan: &Plan) -> bool {
-        let count = |is_wanted: fn(&Series) -> bool| self.used.iter().filter(|tally| is_wanted(&tally.series)).count();
-        let counts = count(|series| series.name.ends_with("_count"));
-        match plan.operation {
-            Operation::Snapshots(Statistic::Mean) => {
-                counts != count(|series| series.name.ends_with("_sum"))
-                    || counts < count(|series| series.le == Some(f64::INFINITY))
+    /// A series of each producer that has none of a component that the plan needs.
+    fn lacking_components(&self, plan: &Plan) -> Vec<&Series> {
+        let Operation::Snapshots(statistic) = &plan.operation else { return Vec::new() };
+        let producers = self.used.iter().map(|tally| &*tally.series).into_group_map_by(|series| series.label_set_key());
+        let lacks = |members: &Vec<&Series>| {
+            let has = |ending: &str| members.iter().any(|series| series.name.ends_with(ending));
+            let has_top = members.iter().any(|series| series.le == Some(f64::INFINITY));
+            match statistic {
+                Statistic::Mean => has("_count") != has("_sum") || (has_top && !has("_count")),
+                _ => has("_count") && !has_top,
             }
-            Operation::Snapshots(_) => counts > count(|series| series.le == Some(f64::INFINITY)),
-            _ => false,
+        };
+        producers.into_values().filter(lacks).filter_map(|members| members.first().copied()).collect()
+    }
+
+    fn changing_label(&self, plan: &Plan) -> Option<Notice> {
+        let is_total = |tally: &&Tally| matches!(tally.series.sample_type, SampleType::Counter | SampleType::Component);
+        let seconds = |tallies: &[&Tally]| tallies.iter().map(|tally| tally.first_ms / 1000).unique().count();
+        let totals = || self.used.iter().filter(is_total);
+        let mut changing =
+            totals().filter(|tally| (tally.samples, tally.counted, tally.skipped) == (1, 0, 0)).collect_vec();
+        if seconds(&changing) < MANY_LONE_SAMPLES {
+            changing.clear();
         }
+        // A process never stops listing a counter, so one that begins after another has ended has taken its place.
+        let speakers = totals().filter(|tally| tally.speaks_for_producer());
+        for own in
+            speakers.into_group_map_by(|tally| (tally.series.engine_key(), tally.series.process_key())).into_values()
+        {
+            let ended = own.iter().map(|tally| tally.last_ms).min().unwrap_or(i64::MAX);
+            changing.extend(
+                own.into_iter().filter(|tally| tally.first_ms >= ended && tally.last_ms > ended + SCRAPE_SPREAD_MS),
+            );
+        }
+        let text = format!(
+            "Series of {} end as others begin, so a label may have changed. The work at such a change cannot be counted rightly. \
+             If a label changes with every sample, remove it where the metrics are exported.",
+            plan.metric
+        );
+        plan.notice(Code::ChangingLabel, text, changing.into_iter().map(|tally| &*tally.series))
+    }
+
+    fn falls(&self, plan: &Plan) -> Option<Notice> {
+        let metric = &plan.metric;
+        let text = format!(
+            "{metric} falls in a way that no restart explains, so this answer may be far too high. Two processes may be scraped \
+             through one address, such as a load balancer's, or a clock may have been set back."
+        );
+        let interleaved = self.used_where(|tally| tally.is_interleaved && tally.speaks_for_producer());
+        plan.notice(Code::Interleaved, text, interleaved).or_else(|| {
+            let fell = || self.used_where(|tally| tally.resets > 0);
+            let recreated = self.creation_times.iter().filter(|tally| tally.changes > 0).map(|tally| &*tally.series);
+            let passed_over: Vec<&Series> = match plan.operation {
+                Operation::Increase | Operation::Rate => fell().chain(recreated).collect(),
+                // It counts the value after a fall, but misses a restart after which the counter had passed its old value.
+                Operation::Lifetime => {
+                    let seen: HashSet<&str> = fell().map(Series::label_set_key).collect();
+                    recreated.filter(|series| !seen.contains(series.label_set_key())).collect()
+                }
+                _ => Vec::new(),
+            };
+            let text = format!("{metric} was reset, and some of the work up to the next scrape is left out. The function total counts it.");
+            plan.notice(Code::PassedReset, text, passed_over)
+        })
+    }
+
+    fn outages(&self, plan: &Plan) -> Option<Notice> {
+        let longest = plan.longest_interval_ms();
+        let text = format!(
+            "{} has no samples for longer than the lookback of {}, and that time is left out. If scrapes are always so far apart, raise the lookback.",
+            plan.metric,
+            format_duration(longest)
+        );
+        let has_hole = move |tally: &Tally| tally.longest_interval_ms > longest && !plan.is_plain_aggregate();
+        plan.notice(Code::Outage, text, self.used_where(has_hole))
+    }
+
+    fn estimated_sums(&self, plan: &Plan) -> Option<Notice> {
+        let metric = &plan.metric;
+        let uses_sum = plan.operation == Operation::Snapshots(Statistic::Mean) || metric.ends_with("_sum");
+        let text = format!(
+            "{metric} comes through Ray, which from 2.52 rebuilds a histogram's sum from its buckets: this is an estimate."
+        );
+        plan.notice(
+            Code::EstimatedSum,
+            text,
+            self.used_where(move |tally| uses_sum && has_estimated_sum(&tally.series)),
+        )
+    }
+
+    fn info_values(&self, plan: &Plan) -> Option<Notice> {
+        let metric = &plan.metric;
+        let text = match plan.operation {
+            _ if metric == "lora_requests_info" => {
+                format!(
+                    "The values of {metric} are the times at which its labels were set, and measure nothing. Only its newest labels hold."
+                )
+            }
+            Operation::Gauge(_, Aggregation::Sum) if names::is_info(metric) => {
+                format!(
+                    "{metric} says everything in its labels, so its sum only counts series. Group by the label that you want."
+                )
+            }
+            _ => return None,
+        };
+        plan.notice(Code::InfoMetric, text, self.used_where(|_| true))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 
+use crate::notice::Notice;
 use crate::time::Step;
 
 #[derive(Debug, Clone)]
@@ -45,22 +46,6 @@ pub struct Line {
     pub points: Vec<(i64, f64)>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Notice {
-    pub severity: Severity,
-    pub text: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Severity {
-    Info,
-    /// Says why an answer is empty.
-    Empty,
-    Warning,
-    /// Something is missing from the answer, so an alert must not act on it.
-    Partial,
-}
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stat {
     pub name: &'static str,
@@ -86,11 +71,5 @@ impl Line {
     /// A label's value, or the empty string.
     pub fn label(&self, key: &str) -> &str {
         self.labels.iter().find(|(name, _)| name == key).map_or("", |(_, value)| value)
-    }
-}
-
-impl Notice {
-    pub fn new(severity: Severity, text: impl Into<String>) -> Self {
-        Self { severity, text: text.into() }
     }
 }

@@ -15,11 +15,16 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// In place of the hash of a record, for a row of an export that has no ids. No such row repeats another.
+    const UNKNOWN: u64 = 0;
+
     pub fn new(batch_id: Option<&str>, record_index: Option<i64>, seq: Option<i64>) -> Self {
-        let mut hasher = DefaultHasher::new();
-        // An export may lack the record's identity. Its rows then all count.
-        (batch_id, record_index.or(seq)).hash(&mut hasher);
-        Self { record: hasher.finish(), seq: seq.unwrap_or(i64::MAX) }
+        let record = record_index.or(seq).map_or(Self::UNKNOWN, |index| {
+            let mut hasher = DefaultHasher::new();
+            (batch_id, index).hash(&mut hasher);
+            hasher.finish().max(Self::UNKNOWN + 1)
+        });
+        Self { record, seq: seq.unwrap_or(i64::MAX) }
     }
 }
 
@@ -88,7 +93,8 @@ impl Samples {
             samples.sort_by(|a, b| {
                 (a.0, a.2.record).cmp(&(b.0, b.2.record)).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2))
             });
-            samples.dedup_by_key(|(time, value, delivery)| (*time, value.to_bits(), delivery.record));
+            let key = |(time, value, delivery): &(i64, f64, Delivery)| (*time, value.to_bits(), delivery.record);
+            samples.dedup_by(|a, b| a.2.record != Delivery::UNKNOWN && key(a) == key(b));
             samples.sort_by(|a, b| (a.0, a.2.seq).cmp(&(b.0, b.2.seq)).then(a.1.total_cmp(&b.1)));
             self.deliveries.extend(samples.iter().map(|sample| sample.2));
         } else {

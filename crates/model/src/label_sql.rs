@@ -38,6 +38,7 @@ fn replica() -> String {
       NULLIF(CASE WHEN starts_with({task}, {job} || '/')
         THEN substr({task}, length({job}) + 2)
         ELSE {task} END, ''),
+      NULLIF(json_get(attributes_json, 'pod'), ''), NULLIF(json_get(attributes_json, 'instance'), ''),
       COALESCE(NULLIF({}, ''),
         NULLIF(substr({}, 1, 12), '')),
       'e' || NULLIF({}, ''))",

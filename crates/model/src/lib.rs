@@ -9,6 +9,7 @@ pub mod label_sql;
 pub mod labels;
 pub mod limits;
 pub mod names;
+pub mod notice;
 pub mod quote;
 pub mod read;
 pub mod series;

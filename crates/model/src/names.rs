@@ -29,6 +29,16 @@ pub fn components(family: &str) -> [String; 3] {
     COMPONENTS.map(|ending| format!("{family}{ending}"))
 }
 
+/// The series in which Prometheus's clients give the time at which the counter or component `name` began, if it is one.
+pub fn created(name: &str) -> Option<String> {
+    ["_count", "_sum", "_total"].iter().find_map(|ending| Some(format!("{}_created", name.strip_suffix(ending)?)))
+}
+
+/// Whether `name` is an info metric, which says everything in its labels.
+pub fn is_info(name: &str) -> bool {
+    name.ends_with("_info")
+}
+
 /// `names`, and the other components of any component among them: a scrape is judged as a whole.
 pub fn with_siblings<'a>(names: impl IntoIterator<Item = &'a String>) -> BTreeSet<String> {
     let mut all = BTreeSet::new();

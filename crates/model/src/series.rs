@@ -26,6 +26,34 @@ pub fn varies_within_producer(key: &str) -> bool {
     VARYING_KEYS.contains(&key)
 }
 
+/// The labels that an engine keeps when it is restarted or replaced.
+pub const ENGINE_LABELS: [&str; 9] =
+    ["cluster", "service", "job_id", "task_id", "engine", "ReplicaId", "model_name", "pod", "instance"];
+
+/// The labels that can change when an engine is restarted or replaced. A filter on one can hide a series' successor.
+pub const PROCESS_LABELS: [&str; 9] = [
+    "attempt",
+    "execution_uid",
+    "node_name",
+    "process_index",
+    "replica",
+    "WorkerId",
+    "NodeAddress",
+    "SessionName",
+    "Version",
+];
+
+/// The values of the [`ENGINE_LABELS`].
+pub type EngineKey = [String; ENGINE_LABELS.len()];
+
+/// Tells apart the processes that have been one engine, one after another.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ProcessKey {
+    pub resource_json: String,
+    /// Ray's workers report through one collector, and so share a resource.
+    worker: String,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SampleType {
     /// A snapshot of a running total.
@@ -150,6 +178,29 @@ impl Series {
         if self.sample_type == SampleType::Component { names::family(&self.name) } else { &self.name }
     }
 
+    pub fn engine_key(&self) -> EngineKey {
+        ENGINE_LABELS.map(|key| self.label(key).to_owned())
+    }
+
+    pub fn process_key(&self) -> ProcessKey {
+        ProcessKey { resource_json: self.resource_json.clone(), worker: self.label("WorkerId").to_owned() }
+    }
+
+    pub fn attempt(&self) -> Option<i64> {
+        self.label("attempt").parse().ok()
+    }
+
+    /// Equal for the series of any name and type that have the same labels, apart from a bucket's bound.
+    pub fn label_set_key(&self) -> &str {
+        let after_family_and_type = self.producer_key.splitn(3, '\n').last().unwrap_or_default();
+        after_family_and_type.rsplit_once('\n').map_or(after_family_and_type, |(labels, _bound)| labels)
+    }
+
+    /// The series' job and replica, as a notice names it.
+    pub fn shown(&self) -> String {
+        [self.label("job_id"), &self.replica].into_iter().filter(|part| !part.is_empty()).join(" ")
+    }
+
     pub fn is_summary(&self) -> bool {
         self.attribute("source_kind") == Some("summary")
     }
@@ -190,7 +241,12 @@ impl Series {
             engine => format!("e{engine}"),
         };
         let cluster = if self.cluster == "local" { "" } else { &self.cluster };
-        [cluster, within_job.unwrap_or(task), &actor, &engine].into_iter().filter(|part| !part.is_empty()).join("/")
+        // A file that Prometheus wrote holds many processes, which only these two labels tell apart.
+        let [pod, instance] = ["pod", "instance"].map(|key| self.attribute(key).unwrap_or(""));
+        [cluster, within_job.unwrap_or(task), pod, instance, &actor, &engine]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .join("/")
     }
 
     fn derive_producer(&self) -> String {

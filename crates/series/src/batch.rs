@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, new_null_array};
-use arrow::compute::cast;
+use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use arrow::error::ArrowError;
 use finelog_model::chunk::Delivery;
+use finelog_store::schema::{TELEMETRY_TIME, column_as_milliseconds};
 
 pub const IDENTITY: [&str; 6] = ["name", "cluster", "service", "kind", "resource_attributes_json", "attributes_json"];
 pub const SAMPLE: [&str; 2] = ["timestamp_ms", "value"];
@@ -95,7 +96,21 @@ pub fn identity<'a>(batch: &RecordBatch, constants: Constants<'a>) -> Result<[Te
 pub fn column(batch: &RecordBatch, name: &str, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
     match batch.column_by_name(name) {
         Some(column) if column.data_type() == data_type => Ok(Arc::clone(column)),
-        Some(column) if !column.data_type().is_null() => cast(column, data_type),
+        Some(column) if column.logical_null_count() < column.len() => {
+            let converted = match data_type {
+                DataType::Int64 if name == TELEMETRY_TIME => {
+                    column_as_milliseconds(column).map(|times| Arc::new(times) as ArrayRef)
+                }
+                // Bytes that are not text must be an error: as NULLs they would merge series, or their rows.
+                DataType::Utf8 | DataType::Dictionary(..) => {
+                    let strict = CastOptions { safe: false, ..CastOptions::default() };
+                    cast_with_options(column, &DataType::Utf8, &strict).and_then(|text| cast(&text, data_type))
+                }
+                _ => cast(column, data_type),
+            };
+            let stored = column.data_type();
+            converted.map_err(|error| ArrowError::CastError(format!("its column {name} is {stored}: {error}")))
+        }
         _ => Ok(new_null_array(data_type, batch.num_rows())),
     }
 }

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
 use finelog_model::budget::{Budget, Counted, Reservation};
 use finelog_model::error::{Error, Result};
-use finelog_store::{FileReader, Footer, explain_parquet};
-use futures::{Stream, TryStreamExt};
+use finelog_store::{FileReader, FolderColumn, Footer, explain_parquet};
+use futures::{Stream, StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelectionPolicy};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::basic::ConvertedType;
 use parquet::errors::ParquetError;
 use parquet::file::statistics::Statistics;
 
@@ -78,7 +80,7 @@ impl<'a> Decoder<'a> {
             let mut batches = self.batches(candidates, constants, others.collect())?;
             while let Some(batch) = batches.try_next().await? {
                 let batch =
-                    Batch::from_arrow(&batch, constants, with_deliveries).map_err(|error| self.explain(&error))?;
+                    Batch::from_arrow(&batch, constants, with_deliveries).map_err(|error| self.unreadable(&error))?;
                 if splitter.add(&batch) == Outcome::NeedsDeliveries {
                     return Ok(None);
                 }
@@ -94,7 +96,7 @@ impl<'a> Decoder<'a> {
             let constants = self.constants(candidates);
             let mut batches = self.batches(candidates, constants, StepSplitter::COLUMNS.into())?;
             while let Some(batch) = batches.try_next().await? {
-                splitter.add(&batch, constants).map_err(|error| self.explain(&error))?;
+                splitter.add(&batch, constants).map_err(|error| self.unreadable(&error))?;
                 self.pay(&mut memory, splitter.bytes()).await?;
             }
         }
@@ -121,8 +123,9 @@ impl<'a> Decoder<'a> {
         others: Vec<&'static str>,
     ) -> Result<impl Stream<Item = Result<RecordBatch>> + Unpin + Send> {
         let (footer, failed) = (self.footer, |error: ParquetError| self.explain(&error));
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(with_dictionaries(footer.telemetry_schema()?)));
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(with_dictionaries(footer)?));
         let metadata = ArrowReaderMetadata::try_new(Arc::clone(&footer.metadata), options).map_err(failed)?;
+        let in_path: Vec<&FolderColumn> = others.iter().filter_map(|name| footer.folder_column(name)).collect();
         let names = varying(constants).map(|(_, name)| name).chain(others);
         let columns = ProjectionMask::leaves(metadata.parquet_schema(), names.filter_map(|name| footer.column(name)));
         let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(self.reader.clone(), metadata)
@@ -132,7 +135,14 @@ impl<'a> Decoder<'a> {
             .with_row_selection_policy(RowSelectionPolicy::Selectors)
             .with_batch_size(BATCH_ROWS)
             .build();
-        Ok(batches.map_err(failed)?.map_err(failed))
+        let complete =
+            move |batch: RecordBatch| with_folder_columns(batch, &in_path).map_err(|error| self.unreadable(&error));
+        Ok(batches.map_err(failed)?.map(move |batch| complete(batch.map_err(failed)?)))
+    }
+
+    /// For a sound file with a column that cannot be converted.
+    fn unreadable(&self, error: &ArrowError) -> Error {
+        Error::source(format!("{} cannot be read as telemetry: {error}", self.footer.shown))
     }
 
     fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
@@ -140,9 +150,11 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// The one value of a text column in a row group, where the file's statistics prove it. NULL is `""`.
+/// The one value of a text column in a row group, where the file's path or statistics prove it. NULL is `""`.
 fn constant<'a>(footer: &'a Footer, group: usize, name: &str) -> Option<&'a str> {
-    let Some(column) = footer.column(name) else { return Some("") };
+    let Some(column) = footer.column(name) else {
+        return Some(footer.folder_column(name).and_then(|column| column.value.as_deref()).unwrap_or(""));
+    };
     let group = footer.metadata.row_groups().get(group)?;
     let statistics = group.columns().get(column)?.statistics()?;
     match (statistics, statistics.null_count_opt()?) {
@@ -155,12 +167,30 @@ fn constant<'a>(footer: &'a Footer, group: usize, name: &str) -> Option<&'a str>
     }
 }
 
-fn with_dictionaries(schema: &Schema) -> Schema {
+fn with_folder_columns(batch: RecordBatch, in_path: &[&FolderColumn]) -> Result<RecordBatch, ArrowError> {
+    if in_path.is_empty() {
+        return Ok(batch);
+    }
+    let own = batch.schema_ref().fields().iter().map(|field| field.name()).zip(batch.columns().iter().cloned());
+    let repeated = in_path.iter().map(|column| {
+        let values: StringArray = std::iter::repeat_n(column.value.as_deref(), batch.num_rows()).collect();
+        (&column.name, Arc::new(values) as ArrayRef)
+    });
+    RecordBatch::try_from_iter(own.chain(repeated))
+}
+
+fn with_dictionaries(footer: &Footer) -> Result<Schema> {
+    // Arrow's reader panics on a dictionary of text that Parquet marks in another way, as it does JSON.
+    let is_string = |name: &str| {
+        let columns = footer.metadata.file_metadata().schema_descr().columns();
+        let column = footer.column(name).and_then(|position| columns.get(position));
+        column.is_some_and(|column| column.converted_type() == ConvertedType::UTF8)
+    };
     let hint = |field: &Arc<Field>| match field.data_type() {
-        DataType::Utf8 if IDENTITY.contains(&field.name().as_str()) => {
+        DataType::Utf8 if IDENTITY.contains(&field.name().as_str()) && is_string(field.name()) => {
             field.as_ref().clone().with_data_type(dictionary())
         }
         _ => field.as_ref().clone(),
     };
-    Schema::new(schema.fields().iter().map(hint).collect::<Vec<_>>())
+    Ok(Schema::new(footer.telemetry_schema()?.fields().iter().map(hint).collect::<Vec<_>>()))
 }

@@ -10,7 +10,8 @@ use finelog_model::error::{Error, Result};
 use finelog_model::read::{Selected, Selector, SeriesReader, Sighting};
 use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
-use finelog_store::{Snapshot, TableKind};
+use finelog_store::{Snapshot, Span, Table, TableKind};
+use finelog_vllm::catalogue;
 
 use crate::block::{Block, Visit};
 use crate::cache::SeriesCache;
@@ -20,6 +21,9 @@ use crate::steps::StepChunk;
 
 /// About what a query keeps for each series beside its identity and its samples: its producer, its tally and its ending.
 const WORKING_BYTES_PER_SERIES: usize = 1024;
+
+/// To find the times of vLLM's rows in a table with more rows than this, only the names of its known metrics are read.
+const MOST_ROWS_TO_SEARCH: u64 = 20_000_000;
 
 #[derive(Debug, Clone)]
 pub struct StoreReader {
@@ -68,6 +72,36 @@ impl StoreReader {
         Ok((kept, memory))
     }
 
+    /// The times of vLLM's samples and steps in a table that other programs write to.
+    pub async fn span_of_vllm_rows(&self, table: &Table, budget: &Budget) -> Result<Span> {
+        let known_names = || catalogue::metrics().map(|metric| metric.name.to_owned()).collect();
+        let names = (table.rows().await? > MOST_ROWS_TO_SEARCH).then(known_names);
+        let scope = Scope::of(&Selector::new(names, Vec::new(), TimeRange::ALL)).of_vllm_only();
+        let (mut span, mut is_exact) = (Span::default(), true);
+        let mut add_ends = |block: &Block| {
+            for chunk in &block.chunks {
+                is_exact &= span.add((chunk.first, chunk.last));
+            }
+            Ok(())
+        };
+        self.visit_table(table, TimeRange::ALL, &scope.clone().without_samples(), budget, &mut add_ends).await?;
+        let mut add_all = |block: &Block| {
+            let steps = block.steps.iter().flat_map(|chunk| chunk.within(TimeRange::ALL)).map(|step| step.time);
+            let selected = Selected::from_chunks(block.chunks.clone(), TimeRange::ALL, budget.reservation());
+            let samples = selected.series.iter().flat_map(|series| series.cursor()).map(|(time, _)| time);
+            for time in steps.chain(samples) {
+                span.add((time, time));
+            }
+            Ok(())
+        };
+        self.visit_table(table, TimeRange::ALL, &Scope::of_steps(None), budget, &mut add_all).await?;
+        // An absurd time at one end of a series hides where its plausible times end.
+        if !is_exact {
+            self.visit_table(table, TimeRange::ALL, &scope, budget, &mut add_all).await?;
+        }
+        Ok(span)
+    }
+
     /// The chunks in `scope` that overlap the selector's range and pass its filters, and what pays for them.
     async fn chunks(
         &self,
@@ -110,18 +144,35 @@ impl StoreReader {
         budget: &Budget,
         visit: Visit<'_>,
     ) -> Result<()> {
-        let table = match table {
-            Some(name) => self.snapshot.table(name, budget).await?,
-            None => self.snapshot.telemetry(budget).await?,
-        };
+        if let Some(name) = table {
+            return self.visit_table(&self.snapshot.table(name, budget).await?, range, scope, budget, visit).await;
+        }
+        let tables = self.snapshot.vllm_tables(budget).await?;
+        if let Some(main) = &tables.main {
+            self.visit_table(main, range, scope, budget, visit).await?;
+        }
+        for table in &tables.additional {
+            self.visit_table(table, range, &scope.of_vllm_only(), budget, visit).await?;
+        }
+        Ok(())
+    }
+
+    async fn visit_table(
+        &self,
+        table: &Table,
+        range: TimeRange,
+        scope: &Scope,
+        budget: &Budget,
+        visit: Visit<'_>,
+    ) -> Result<()> {
         if table.descriptor.kind != TableKind::Telemetry {
             return Err(Error::invalid(format!("the table {} holds no metrics: read it with SQL", table.name)));
         }
         match table.location().server() {
             Some(client) => {
-                server::visit_blocks(client, &table, range, scope, &self.cache.interner, budget, visit).await
+                server::visit_blocks(client, table, range, scope, &self.cache.interner, budget, visit).await
             }
-            None => self.cache.visit_blocks(&table, range, scope, budget, visit).await,
+            None => self.cache.visit_blocks(table, range, scope, budget, visit).await,
         }
     }
 }

@@ -8,6 +8,7 @@ use finelog_model::labels::required_values;
 use finelog_model::names;
 use finelog_model::read::Selector;
 use finelog_model::series::Series;
+use finelog_store::is_of_vllm;
 use finelog_vllm::catalogue::{self, Metric, MetricType};
 use finelog_vllm::spelling;
 
@@ -19,6 +20,8 @@ pub struct Scope {
     pub(super) names: Option<Arc<Names>>,
     pub(super) jobs: Option<Arc<BTreeSet<String>>>,
     pub(super) content: Content,
+    /// Whether to leave out the series of other programs.
+    pub(super) only_vllm: bool,
 }
 
 /// What to keep of each series.
@@ -63,7 +66,15 @@ impl Names {
     }
 
     fn of_metrics<'a>(metrics: impl Iterator<Item = &'a Metric>) -> Arc<Self> {
-        Self::of(metrics.map(|metric| metric.name))
+        let with_created = |metric: &Metric| {
+            let counter = if metric.metric_type == MetricType::Histogram {
+                format!("{}_count", metric.name)
+            } else {
+                metric.name.to_owned()
+            };
+            [metric.name.to_owned()].into_iter().chain(names::created(&counter))
+        };
+        Self::of(metrics.flat_map(with_created).collect::<Vec<_>>().iter().map(String::as_str))
     }
 }
 
@@ -74,6 +85,7 @@ impl Scope {
             names: selector.names.as_ref().map(|names| Names::of(names.iter().map(String::as_str))),
             jobs: required_values(&selector.filters, "job_id").map(Arc::new),
             content: Content::Samples,
+            only_vllm: false,
         }
     }
 
@@ -82,10 +94,15 @@ impl Scope {
         Self { content: Content::Span, ..self }
     }
 
+    /// Only vLLM's series among these, for a table that other programs write to.
+    pub(super) fn of_vllm_only(&self) -> Self {
+        Self { only_vllm: true, ..self.clone() }
+    }
+
     /// The scheduler steps of these jobs. `None` means any.
     pub(super) fn of_steps(jobs: Option<BTreeSet<String>>) -> Self {
         let [.., name] = STEP_ROW;
-        Self { names: Some(Names::of([name])), jobs: jobs.map(Arc::new), content: Content::Steps }
+        Self { names: Some(Names::of([name])), jobs: jobs.map(Arc::new), content: Content::Steps, only_vllm: false }
     }
 
     /// Sets of families that other panels are likely to want from the same rows, the widest first.
@@ -128,7 +145,8 @@ impl Scope {
         self.names.as_ref().is_none_or(|names| names.lookup.contains(&series.name))
     }
 
-    pub(super) fn wants_job(&self, series: &Series) -> bool {
+    pub(super) fn wants_labels(&self, series: &Series) -> bool {
         self.jobs.as_ref().is_none_or(|jobs| jobs.contains(series.label("job_id")))
+            && (!self.only_vllm || is_of_vllm(series))
     }
 }

@@ -124,14 +124,18 @@ fn irregular_tracks(components: Vec<Component>) -> Vec<Track> {
     let count = components.iter().position(|component| component.series.name.ends_with("_count"));
     let count_fell =
         |row: &Row| Some(row.component) == count && row.prior.is_some_and(|(_, before)| row.value < before);
+    let restarts = new_bounds(&scrapes, &components, count);
+    let scrapes = scrapes.into_iter().zip(restarts).collect::<Vec<_>>();
     let mut judged = vec![(Vec::new(), Vec::new()); components.len()];
-    for life in scrapes.chunk_by(|_, next| !next.iter().any(count_fell)) {
+    for life in scrapes.chunk_by(|_, (next, has_new_bounds)| !has_new_bounds && !next.iter().any(count_fell)) {
         let mut shown = vec![false; components.len()];
-        life.iter().copied().flatten().for_each(|row| shown[row.component] = true);
+        for row in life.iter().flat_map(|(scrape, _)| *scrape) {
+            shown[row.component] = true;
+        }
         let layout = || components.iter().zip(&shown).filter(|(_, shown)| **shown).map(|(component, _)| component);
         let (size, usable) = (layout().count(), has_top_bucket(layout()));
         let mut last_whole: Vec<Option<f64>> = vec![None; components.len()];
-        for scrape in life {
+        for (scrape, _) in life {
             let start = scrape.first().map_or(0, |row| row.time);
             let repeats = scrape.iter().any(|row| row.prior.is_some_and(|(time, _)| time >= start));
             let mut state = State::Skipped;
@@ -158,6 +162,28 @@ fn irregular_tracks(components: Vec<Component>) -> Vec<Track> {
         states: Arc::new(states),
     };
     components.into_iter().zip(judged).map(track).collect()
+}
+
+/// For each scrape, whether it shows that the bounds have changed. `count` is the position of `_count`.
+///
+/// Only scrapes with `_count` and the top bucket are compared. A new bound is no proof if it merely completes the only
+/// scrape before, which may have been cut.
+fn new_bounds(scrapes: &[&[Row]], components: &[Component], count: Option<usize>) -> Vec<bool> {
+    let (mut earlier_scrapes, mut earlier_buckets) = (0, 0);
+    let judge = |scrape: &&[Row]| {
+        let bound = |row: &Row| components[row.component].series.le;
+        if !scrape.iter().any(|row| Some(row.component) == count)
+            || !scrape.iter().any(|row| bound(row) == Some(f64::INFINITY))
+        {
+            return false;
+        }
+        let buckets = || scrape.iter().filter(|row| bound(row).is_some());
+        let (all, new) = (buckets().count(), buckets().filter(|row| row.prior.is_none()).count());
+        let has_changed = new > 0 && (earlier_scrapes > 1 || earlier_buckets + new > all);
+        (earlier_scrapes, earlier_buckets) = (earlier_scrapes + 1, all);
+        has_changed
+    };
+    scrapes.iter().map(judge).collect()
 }
 
 /// Whether the rows at `time` begin a burst.

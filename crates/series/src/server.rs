@@ -4,7 +4,7 @@
 //! joined, so no answer depends on where a slice ends.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::cast;
@@ -17,7 +17,7 @@ use finelog_model::quote::{identifier, integer, one_of};
 use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_store::schema::TELEMETRY_TIME;
-use finelog_store::{ServerClient, Table};
+use finelog_store::{ServerClient, Table, is_of_vllm_sql};
 
 use crate::block::{Block, Visit};
 use crate::interner::{Interner, hash_text};
@@ -49,10 +49,11 @@ pub async fn visit_blocks(
     let (mut from, mut to, mut width) = (range.from(), range.to(), range.width());
     let mut may_be_sparse = width > WIDE_MS;
     while from < to {
-        let (slice, started) = (TimeRange::new(from, to.min(from + width))?, Instant::now());
-        match server.query(&sql(&table.name, slice, scope), None, budget).await {
+        let slice = TimeRange::new(from, to.min(from + width))?;
+        let (outcome, took) = server.timed_query(&sql(&table.name, slice, scope), None, budget).await;
+        match outcome {
             Ok(reply) => {
-                let is_easy = started.elapsed() < EASY_TIME && reply.bytes < EASY_BYTES;
+                let is_easy = took < EASY_TIME && reply.bytes < EASY_BYTES;
                 for batch in &reply.batches {
                     budget.checkpoint().await?;
                     visit(&unpack(batch, scope, interner).ok_or_else(|| server.garbled("its columns are wrong"))?)?;
@@ -61,7 +62,7 @@ pub async fn visit_blocks(
             }
             Err(error) if error.kind() == ErrorKind::TooLarge && slice.width() > NARROWEST_MS => {
                 // A refusal for time costs ten seconds, so it is not worth risking at half the width.
-                let divisor = if started.elapsed() < EASY_TIME { 2 } else { 4 };
+                let divisor = if took < EASY_TIME { 2 } else { 4 };
                 if std::mem::take(&mut may_be_sparse)
                     && let Ok(Some((first, last))) = server.times(&table.name, TELEMETRY_TIME, budget).await
                 {
@@ -85,6 +86,7 @@ fn sql(table: &str, slice: TimeRange, scope: &Scope) -> String {
     conditions.extend(scope.names.as_ref().map(|names| one_of("name", &names.stored)));
     let job = label_sql::value("job_id", Columns::Stored);
     conditions.extend(scope.jobs.as_ref().map(|jobs| one_of(&job, jobs.iter())));
+    conditions.extend(scope.only_vllm.then(is_of_vllm_sql));
     // Separate arrays of times and values would rely on the server's keeping them in one order.
     let columns = match scope.content {
         Content::Samples => {
@@ -121,7 +123,7 @@ fn unpack(batch: &RecordBatch, scope: &Scope, interner: &Interner) -> Option<Blo
     let mut chunks = Vec::new();
     for row in 0..batch.num_rows() {
         let (series, _) = interner.intern(identity(row).map(|text| (text, hash_text(text))))?;
-        if !scope.wants_name(&series) || !scope.wants_job(&series) {
+        if !scope.wants_name(&series) || !scope.wants_labels(&series) {
             continue;
         }
         let chunk = if scope.content == Content::Samples {

@@ -173,7 +173,7 @@ impl<'a> Splitter<'a> {
             let Some((series, is_new)) = self.interner.intern(texts.map(|(text, hash)| (&**text, *hash))) else {
                 return UNWANTED;
             };
-            if !self.scope.wants_job(&series) {
+            if !self.scope.wants_labels(&series) {
                 return UNWANTED;
             }
             self.series_bytes += if is_new { series.heap_bytes() } else { 0 };

@@ -75,7 +75,7 @@ impl<'a> StepSplitter<'a> {
         *self.places.entry(identity.map(String::from)).or_insert_with(|| {
             let series =
                 spelling::identify(IdentityColumns { name, cluster, service, kind, resource_json, attributes_json });
-            self.scope.wants_job(&series).then(|| {
+            self.scope.wants_labels(&series).then(|| {
                 self.chunks.push((series, Vec::new()));
                 self.chunks.len() - 1
             })

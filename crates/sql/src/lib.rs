@@ -16,6 +16,7 @@ mod runner;
 mod session;
 mod stored_table;
 mod text;
+mod time_adapter;
 mod views;
 mod vocabulary;
 mod workers;

@@ -116,6 +116,6 @@ impl AsyncFileReader for Reader {
         &'a mut self,
         _options: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
-        async move { self.metadata().await.map_err(|error| ParquetError::External(Box::new(error))) }.boxed()
+        async move { self.metadata().await.map_err(finelog_store::pass_through) }.boxed()
     }
 }

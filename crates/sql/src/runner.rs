@@ -116,7 +116,7 @@ impl<'a> SqlJob<'a> {
                 } else if context.table_function(name).is_ok() || name == "unnest" {
                     continue;
                 } else {
-                    let table = reader.snapshot().table(name, budget).await?.with_rows()?;
+                    let table = reader.snapshot().stored_table(name, budget).await?.with_rows()?;
                     Arc::new(StoredTable::new(table, most_rows, recent.clone(), budget.clone()))
                 };
             context.register_table(TableReference::bare(name), provider).map_err(explain)?;

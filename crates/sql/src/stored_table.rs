@@ -1,27 +1,32 @@
 //! A stored table as DataFusion reads it: its live segments, pruned by time before planning.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::config::TableParquetOptions;
 use datafusion::common::{Result, ScalarValue};
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::union::UnionExec;
 use finelog_model::budget::{Budget, Counted};
 use finelog_model::error::{Error, ErrorKind};
 use finelog_store::schema::as_milliseconds;
-use finelog_store::{Segment, Table};
+use finelog_store::{FolderColumn, Segment, Table};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::damaged_file::RecentFiles;
 use crate::errors::pass_through;
 use crate::readers::{Readers, planned};
+use crate::time_adapter::TimeAdapters;
 use crate::workers::is_distributed;
 
 #[derive(Debug)]
@@ -110,16 +115,60 @@ impl StoredTable {
         if segments.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));
         }
-        let files = segments.iter().map(|segment| planned(&segment.file).map_err(pass_through));
-        let mut groups = FileGroup::new(files.collect::<Result<_>>()?).split_files(partitions);
-        if is_distributed {
-            groups.resize(partitions, FileGroup::new(Vec::new()));
-        } else {
-            self.fetch_footers(segments).await.map_err(pass_through)?;
+        if !is_distributed {
+            self.fetch_footers(segments.clone()).await.map_err(pass_through)?;
         }
+        // All the files of one scan must have the same columns in their paths.
+        let mut alike: BTreeMap<Vec<&str>, Vec<PartitionedFile>> = BTreeMap::new();
+        for segment in &segments {
+            let in_path = segment.folder_columns.iter().map(|column| column.name.as_str()).collect();
+            alike.entry(in_path).or_default().push(self.planned_with_folder_columns(segment)?);
+        }
+        let scan = |(in_path, files): (Vec<&str>, _)| {
+            let mut groups = FileGroup::new(files).split_files(partitions);
+            if is_distributed {
+                groups.resize(partitions, FileGroup::new(Vec::new()));
+            }
+            self.scan_files(groups, &in_path, options.clone(), projection, limit)
+        };
+        UnionExec::try_new(alike.into_iter().map(scan).collect::<Result<_>>()?)
+    }
+
+    fn planned_with_folder_columns(&self, segment: &Segment) -> Result<PartitionedFile> {
+        let mut file = planned(&segment.file).map_err(pass_through)?;
+        for FolderColumn { name, value } in &segment.folder_columns {
+            let data_type = self.schema.field_with_name(name)?.data_type();
+            let value = ScalarValue::Utf8(value.clone()).cast_to(data_type).map_err(|_| {
+                let shown = self.table.location().show(&segment.file.path);
+                pass_through(Error::source(format!("the column {name} in the path of {shown} is not {data_type}")))
+            })?;
+            file.partition_values.push(value);
+        }
+        Ok(file)
+    }
+
+    /// A scan of files whose paths hold the columns `in_path`.
+    fn scan_files(
+        &self,
+        groups: Vec<FileGroup>,
+        in_path: &[&str],
+        options: TableParquetOptions,
+        projection: Option<&Vec<usize>>,
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let fields = self.schema.fields();
+        let in_file = fields.iter().filter(|field| !in_path.contains(&field.name().as_str())).cloned();
+        let in_path = in_path.iter().filter_map(|name| Some(Arc::clone(fields.find(name)?.1)));
+        let schema = TableSchema::builder(Arc::new(Schema::new(in_file.collect::<Vec<_>>())))
+            .with_table_partition_cols(in_path.collect::<Vec<_>>())
+            .build();
+        // DataFusion puts the columns of the path last, so their positions differ from the table's.
+        let wanted = datafusion::common::project_schema(&self.schema, projection)?;
+        let positions = wanted.fields().iter().map(|field| schema.table_schema().index_of(field.name()));
+        let positions = positions.collect::<Result<Vec<usize>, _>>()?;
         let readers =
             Readers::new(Arc::clone(self.table.store()), &self.schema, self.recent.clone(), self.budget.clone());
-        let source = ParquetSource::new(Arc::clone(&self.schema))
+        let source = ParquetSource::new(schema)
             .with_table_parquet_options(options)
             .with_pushdown_filters(true)
             .with_reorder_filters(true)
@@ -127,7 +176,8 @@ impl StoredTable {
         // DataFusion wants an object store that it knows, though only `readers` read.
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
             .with_file_groups(groups)
-            .with_projection_indices(projection.cloned())?
+            .with_projection_indices(Some(positions))?
+            .with_expr_adapter(Some(Arc::new(TimeAdapters)))
             .with_limit(limit)
             .build();
         Ok(DataSourceExec::from_data_source(scan))

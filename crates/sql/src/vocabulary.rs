@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use finelog_model::budget::Budget;
-use finelog_model::error::Result;
+use finelog_model::error::{ErrorKind, Result};
 use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
 use finelog_store::Snapshot;
 use finelog_store::schema::{TELEMETRY_TABLE, telemetry_schema};
@@ -38,7 +38,11 @@ async fn stored_tables(snapshot: &Snapshot, budget: &Budget) -> Result<Vec<(Stri
     }
     let (telemetry, mut tables) = (snapshot.telemetry(budget).await, Vec::new());
     for name in snapshot.store().table_names().await?.into_iter().filter(|name| name != TELEMETRY_TABLE) {
-        let table = snapshot.table(&name, budget).await?;
+        let table = match snapshot.table(&name, budget).await {
+            // A query on this table will say what is wrong with it, and the others can be read without it.
+            Err(error) if error.kind() == ErrorKind::Source => continue,
+            table => table?,
+        };
         if !table.segments.is_empty() {
             tables.push((name, table.descriptor.schema.clone()));
         }

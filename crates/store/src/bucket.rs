@@ -12,7 +12,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::access::Redactor;
-use super::location::{Entries, File, Folder, join};
+use super::location::{Contents, Entries, File, Folder, join};
 use super::{Access, Allowed, cloud, http};
 
 /// Reading through a gap of this size is quicker than another request.
@@ -141,6 +141,11 @@ impl Bucket {
     }
 }
 
+fn describe(path: &str, object: &ObjectMeta) -> File {
+    let (modified, tag) = (Some(object.last_modified.into()), object.e_tag.as_deref().map(Arc::from));
+    File { path: path.into(), size: object.size, modified, tag }
+}
+
 #[async_trait]
 impl Folder for Bucket {
     async fn entries(&self, folder: &str) -> Result<Option<Entries>> {
@@ -154,16 +159,27 @@ impl Folder for Bucket {
     }
 
     /// Pages come in the order of names, a compaction's inputs before its output, so one pass cannot miss both.
-    async fn files(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Vec<File>> {
-        let describe = |object: &ObjectMeta| {
-            Some(File {
-                path: join(folder, object.location.filename().filter(|name| keep(name))?).into(),
-                size: object.size,
-                modified: Some(object.last_modified.into()),
-                tag: object.e_tag.as_deref().map(Arc::from),
-            })
+    async fn contents(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Contents> {
+        let listed = self.list(folder).await?;
+        let file = |object: &ObjectMeta| {
+            Some(describe(&join(folder, object.location.filename().filter(|name| keep(name))?), object))
         };
-        Ok(self.list(folder).await?.objects.iter().filter_map(describe).sorted_by(|a, b| a.path.cmp(&b.path)).collect())
+        Ok(Contents {
+            files: listed.objects.iter().filter_map(file).sorted_by(|a, b| a.path.cmp(&b.path)).collect(),
+            folders: listed.common_prefixes.iter().filter_map(|key| key.filename().map(String::from)).collect(),
+        })
+    }
+
+    async fn as_file(&self) -> Result<Option<File>> {
+        if self.prefix.as_ref().is_empty() {
+            return Ok(None);
+        }
+        match self.client.head(&self.prefix).await {
+            // An empty object only marks a folder.
+            Ok(object) => Ok((object.size > 0).then(|| describe("", &object))),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.explain("", &error)),
+        }
     }
 
     async fn read(&self, path: &str) -> Result<Option<Bytes>> {

@@ -145,7 +145,7 @@ pub async fn live_segments(
     let location = describer.location;
     let Some(head) = read_head(location, folder).await? else { return Ok(None) };
     if head.tombstoned {
-        return Err(Error::source(format!("the table {table} in {location} was dropped")));
+        return Err(Error::invalid(format!("the table {table} in {location} was dropped")));
     }
     let objects = Objects { location, cache, folder, table };
     let chain = objects.chain(&head).await?;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use finelog_model::budget::Budget;
 use finelog_model::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -90,12 +90,17 @@ async fn describe_one(reader: FileReader, schemas: Schemas, is_telemetry: bool) 
     let time_column = if is_telemetry { Some(TELEMETRY_TIME) } else { schema.and_then(time_column) };
     let times = time_column.and_then(|column| bounds(&|group| footer.time_bounds(group, column)));
     // A catalog has settled which of its objects are live, whatever they are called. They have no modification time.
-    let name = file.path.rsplit('/').next().filter(|_| file.modified.is_some());
+    let name = Some(file.name()).filter(|_| file.modified.is_some());
     let lineage = name.and_then(parse_segment_name).map(|(level, first)| Lineage {
         level,
         seqs: bounds(&|group| footer.integer_bounds(group, "seq")).unwrap_or((first, first.saturating_add(rows - 1))),
     });
-    Ok(Arc::new(Segment { lineage, ..Segment::new(file, rows, times, schema.map(|schema| schemas.share(schema))) }))
+    let folder_columns = footer.folder_columns.clone();
+    let schema = schema.map(|own| {
+        let in_path = folder_columns.iter().map(|column| Arc::new(Field::new(&column.name, DataType::Utf8, true)));
+        schemas.share(&Schema::new(own.fields().iter().cloned().chain(in_path).collect::<Vec<_>>()))
+    });
+    Ok(Arc::new(Segment { lineage, folder_columns, ..Segment::new(file, rows, times, schema) }))
 }
 
 /// Leaves out empty files, and the inputs of a compaction whose output has appeared.

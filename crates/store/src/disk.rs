@@ -16,7 +16,7 @@ use bytes::Bytes;
 use finelog_model::error::{Error, ErrorKind, Result};
 use tokio::sync::Semaphore;
 
-use super::location::{Entries, File, Folder, join};
+use super::location::{Contents, Entries, File, Folder, join};
 use super::resident;
 
 /// How far a file system's times may lag behind ours.
@@ -55,6 +55,12 @@ impl Disk {
         Ok(real.iter().map(|part| part.to_string_lossy().into_owned()).collect())
     }
 
+    /// Whether the folder that holds the root has all of `paths`.
+    pub async fn has_beside(&self, paths: Vec<String>) -> Result<bool> {
+        let parent = self.root.join("..");
+        self.blocking(move || Ok(paths.iter().all(|path| parent.join(path).exists()))).await
+    }
+
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let call = Arc::clone(&self.calls).acquire_owned().await.map_err(Error::internal)?;
         let work = move || {
@@ -78,32 +84,40 @@ impl Folder for Disk {
     async fn entries(&self, folder: &str) -> Result<Option<Entries>> {
         let folder = self.on_disk(folder);
         self.blocking(move || match read_entries(&folder) {
-            Err(error) if error.kind() == IoKind::NotFound => Ok(None),
-            Err(error) if error.kind() == IoKind::NotADirectory => {
-                Err(Error::source(format!("{} is not a directory: use the folder that holds it", folder.display())))
-            }
+            Err(error) if matches!(error.kind(), IoKind::NotFound | IoKind::NotADirectory) => Ok(None),
             outcome => outcome.map(Some).map_err(|error| explain(&folder, &error)),
         })
         .await
     }
 
-    async fn files(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Vec<File>> {
+    async fn as_file(&self) -> Result<Option<File>> {
+        let root = self.root.clone();
+        let describe = |found: fs::Metadata| File {
+            path: "".into(),
+            size: found.len(),
+            modified: found.modified().ok(),
+            tag: None,
+        };
+        self.blocking(move || Ok(fs::metadata(root).ok().filter(fs::Metadata::is_file).map(describe))).await
+    }
+
+    async fn contents(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Contents> {
         let (on_disk, folder, began) = (self.on_disk(folder), folder.to_owned(), SystemTime::now());
         let listed = self.blocking(move || {
             let list = || list_files(&on_disk, &folder, keep);
-            let mut files = list()?;
+            let Contents { mut files, folders } = list()?;
             // One pass over a folder that is changing can miss both a compaction's output and its inputs. Two cannot.
             let changed = fs::metadata(&on_disk).and_then(|folder| folder.modified()).ok();
             if changed.and_then(|changed| began.duration_since(changed).ok()).is_none_or(|quiet| quiet < CLOCK_SLACK) {
-                files.splice(..0, list()?);
+                files.splice(..0, list()?.files);
             }
             files.sort_by(|a, b| a.path.cmp(&b.path));
             files.dedup_by(|a, b| a.path == b.path);
-            Ok((files, resident::suits(&on_disk)))
+            Ok((Contents { files, folders }, resident::suits(&on_disk)))
         });
-        let (files, is_local) = listed.await?;
+        let (contents, is_local) = listed.await?;
         *self.is_all_local.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(true) &= is_local;
-        Ok(files)
+        Ok(contents)
     }
 
     async fn read(&self, path: &str) -> Result<Option<Bytes>> {
@@ -151,21 +165,23 @@ fn fill(
     pieces.iter_mut().try_for_each(|(offset, bytes)| read(&opened, bytes, *offset).map_err(failed))
 }
 
-fn list_files(on_disk: &Path, folder: &str, keep: fn(&str) -> bool) -> Result<Vec<File>> {
-    let mut files = Vec::new();
+fn list_files(on_disk: &Path, folder: &str, keep: fn(&str) -> bool) -> Result<Contents> {
+    let mut contents = Contents::default();
     for entry in fs::read_dir(on_disk).map_err(|error| explain(on_disk, &error))? {
         let entry = entry.map_err(|error| explain(on_disk, &error))?;
         let name = entry.file_name();
         let name = name.to_string_lossy();
-        if keep(&name) {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
+            contents.folders.push(name.into_owned());
+        } else if keep(&name) {
             let metadata =
                 entry.metadata().and_then(|own| if own.is_symlink() { fs::metadata(entry.path()) } else { Ok(own) });
             let metadata = metadata.map_err(|error| explain(&entry.path(), &error))?;
             let (path, size, modified) = (join(folder, &name).into(), metadata.len(), metadata.modified().ok());
-            files.extend((!metadata.is_dir()).then_some(File { path, size, modified, tag: None }));
+            contents.files.push(File { path, size, modified, tag: None });
         }
     }
-    Ok(files)
+    Ok(contents)
 }
 
 fn read_entries(folder: &Path) -> io::Result<Entries> {
@@ -201,7 +217,7 @@ mod tests {
         std::os::unix::fs::symlink("file", root.path().join("link")).unwrap();
         let open = || Disk::new(root.path().to_str().unwrap()).unwrap();
         let (listed, unlisted) = (open(), open());
-        let files = listed.files("", |_| true).await.unwrap();
+        let files = listed.contents("", |_| true).await.unwrap().files;
         assert_eq!(files.len(), 2);
         for (disk, file) in itertools::iproduct!([&unlisted, &listed], &files) {
             assert_eq!(disk.read_ranges(file, vec![7..10, 1..3]).await.unwrap(), ["789", "12"]);

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema};
 use finelog_model::error::{Error, Result};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::file::metadata::{
-    PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy,
 };
 use parquet::file::statistics::Statistics;
 
-use super::schema::{REQUIRED_COLUMNS, as_milliseconds, telemetry_schema};
+use super::directory::is_segment;
+use super::folder_columns::{self, FolderColumn};
+use super::schema::{REQUIRED_COLUMNS, TELEMETRY_TIME, as_milliseconds, telemetry_schema};
 use super::{File, FileReader, explain_parquet};
 
 #[derive(Debug, Clone, Copy)]
@@ -24,6 +27,8 @@ pub struct Footer {
     pub metadata: Arc<ParquetMetaData>,
     /// The file's path as messages show it.
     pub shown: String,
+    /// The columns that the file's path holds in its place.
+    pub folder_columns: Vec<FolderColumn>,
     /// The columns' types as Parquet states them, whichever Arrow types their writer preferred.
     schema: Result<Schema>,
 }
@@ -47,9 +52,14 @@ impl Footer {
             .load_and_finish(&mut reader, size)
             .await
             .map_err(|error| explain_parquet(&shown, &error))?;
-        let schema = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None);
-        let schema = schema.map_err(|error| explain_parquet(&shown, &error));
-        Ok(Self { metadata: Arc::new(metadata), shown, schema })
+        let (file, about) = (reader.file(), metadata.file_metadata());
+        let schema = parquet_to_arrow_schema(about.schema_descr(), None);
+        let mut schema = schema.map_err(|error| explain_parquet(&shown, &error));
+        if file.modified.is_some() && !is_segment(file.name()) {
+            schema = schema.map(|schema| with_hinted_time(schema, about));
+        }
+        let folder_columns = schema.as_ref().map(|own| folder_columns::parse(file, own)).unwrap_or_default();
+        Ok(Self { metadata: Arc::new(metadata), shown, folder_columns, schema })
     }
 
     pub fn schema(&self) -> Result<&Schema> {
@@ -60,27 +70,44 @@ impl Footer {
     pub fn telemetry_schema(&self) -> Result<&Schema> {
         let refuse = |cause: String| Error::source(format!("{} is not Finelog telemetry: {cause}", self.shown));
         let schema = self.schema()?;
-        let missing: Vec<&str> = REQUIRED_COLUMNS.into_iter().filter(|name| schema.index_of(name).is_err()).collect();
+        // A time and a value are numbers that change from row to row, so only the file itself can hold them.
+        let is_in_path = |name: &str| ![TELEMETRY_TIME, "value"].contains(&name) && self.folder_column(name).is_some();
+        let is_missing = |name: &&str| schema.index_of(name).is_err() && !is_in_path(name);
+        let missing: Vec<&str> = REQUIRED_COLUMNS.into_iter().filter(is_missing).collect();
         if !missing.is_empty() {
             return Err(refuse(format!("it lacks the columns {}", missing.join(", "))));
         }
         for expected in telemetry_schema().fields() {
             let Ok(found) = schema.field_with_name(expected.name()) else { continue };
             let fits = match (expected.name().as_str(), found.data_type()) {
-                ("timestamp_ms", found) => {
-                    matches!(found, DataType::Int64 | DataType::Timestamp(TimeUnit::Millisecond, _))
-                }
-                // Data frame libraries give a column without values any type, and digits a numeric one.
+                // A narrower float rounds a time by a minute or more.
+                (TELEMETRY_TIME, DataType::Float16 | DataType::Float32) => false,
+                (TELEMETRY_TIME, found) => found.is_numeric() || matches!(found, DataType::Timestamp(..)),
+                // Data frame libraries give digits a numeric type.
                 (name, _) if !REQUIRED_COLUMNS.contains(&name) => !found.data_type().is_nested(),
-                ("value", found) => found.is_numeric() || found.is_null(),
+                ("value", found) => found.is_numeric(),
                 (_, found) => matches!(found, DataType::Utf8 | DataType::Binary),
             };
-            if !fits {
+            // They give a column without values any type.
+            if !fits && !found.data_type().is_null() && !self.is_all_null(expected.name()) {
                 let (name, expected) = (expected.name(), expected.data_type());
                 return Err(refuse(format!("its column {name} is {}, not {expected}", found.data_type())));
             }
         }
         Ok(schema)
+    }
+
+    fn is_all_null(&self, name: &str) -> bool {
+        let Some(column) = self.column(name) else { return false };
+        self.metadata.row_groups().iter().all(|group| {
+            let nulls = group.columns().get(column).and_then(|chunk| chunk.statistics()?.null_count_opt());
+            nulls == u64::try_from(group.num_rows()).ok()
+        })
+    }
+
+    /// The column of this name, if the file's path holds it.
+    pub fn folder_column(&self, name: &str) -> Option<&FolderColumn> {
+        self.folder_columns.iter().find(|column| column.name == name)
     }
 
     /// The position of a top-level column among the file's leaf columns.
@@ -92,7 +119,9 @@ impl Footer {
     /// The first and last value of a time column in a row group, in epoch milliseconds, if the file records them.
     pub fn time_bounds(&self, group: usize, column: &str) -> Option<(i64, i64)> {
         let data_type = self.schema().ok()?.field_with_name(column).ok()?.data_type();
-        let (first, last) = self.integer_bounds(group, column)?;
+        // The statistics of a decimal are not scaled, and those of an unsigned integer have another order.
+        let is_exact = matches!(data_type, DataType::Int64 | DataType::Timestamp(..));
+        let (first, last) = self.integer_bounds(group, column).filter(|_| is_exact)?;
         Some((as_milliseconds(first, data_type), as_milliseconds(last, data_type)))
     }
 
@@ -103,6 +132,18 @@ impl Footer {
             _ => None,
         }
     }
+}
+
+/// Parquet has no timestamp in seconds, so some writers store a plain integer and leave its type in a hint for Arrow.
+fn with_hinted_time(schema: Schema, about: &FileMetaData) -> Schema {
+    let hinted = parquet_to_arrow_schema(about.schema_descr(), about.key_value_metadata());
+    let time = hinted.as_ref().ok().and_then(|hinted| hinted.field_with_name(TELEMETRY_TIME).ok());
+    let Some(time @ DataType::Timestamp(..)) = time.map(Field::data_type) else { return schema };
+    let typed = |field: &Arc<Field>| match (field.name().as_str(), field.data_type()) {
+        (TELEMETRY_TIME, DataType::Int64) => field.as_ref().clone().with_data_type(time.clone()),
+        _ => field.as_ref().clone(),
+    };
+    Schema::new(schema.fields().iter().map(typed).collect::<Vec<_>>())
 }
 
 #[derive(Debug)]

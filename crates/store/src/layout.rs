@@ -5,29 +5,48 @@ use std::sync::Arc;
 
 use finelog_model::error::{Error, Result};
 
-use super::Segment;
 use super::catalog::{self, HEAD, TABLES};
 use super::directory::{Describer, is_segment};
-use super::location::{Entries, Location, join};
+use super::file_names::{is_parquet, is_visible, may_hold_rows};
+use super::location::{Entries, File, Location, join};
 use super::schema::TELEMETRY_TABLE;
+use super::{Segment, exports, unread};
 
-/// Exports may be partitioned into folders, such as `year=2026/month=7/day=28/`.
-const MAX_EXPORT_DEPTH: usize = 6;
+/// Only a server's own directory has this file. Its archive does not.
+const SERVER_DATABASE: &str = "_finelog_catalog.sqlite";
 
 #[derive(Debug)]
 pub enum Layout {
     /// A store's root, or a folder of exports if it turns out to hold no table.
-    Root(Entries),
+    Root {
+        entries: Entries,
+        /// The folders in `_finelog/tables`.
+        object_tables: Vec<String>,
+    },
     /// One table's folder of segments.
     SegmentFolder(String),
     /// One table's folder in the object layout.
     ObjectFolder(String),
+    /// One Parquet file.
+    File(File),
+}
+
+/// The files that were found for a table.
+#[derive(Debug, Default)]
+pub struct Found {
+    pub segments: Vec<Arc<Segment>>,
+    /// The paths of the Parquet files among them that are not read.
+    pub unread: Vec<String>,
+    /// Whether the table is all the exports in the source, which then has no other table.
+    pub is_exports: bool,
 }
 
 impl Layout {
     pub async fn discover(location: &Location) -> Result<Self> {
-        let entries = location.entries("").await?;
-        let entries = entries.ok_or_else(|| Error::source(format!("{location} does not exist: check the source")))?;
+        let Some(entries) = location.entries("").await? else {
+            let missing = || Error::source(format!("{location} does not exist: check the source"));
+            return location.as_file().await?.map(Self::File).ok_or_else(missing);
+        };
         let own_name =
             async || Ok::<_, Error>(location.ancestry().await?.pop().unwrap_or_else(|| TELEMETRY_TABLE.into()));
         Ok(if entries.files.iter().any(|name| name == HEAD) {
@@ -35,72 +54,104 @@ impl Layout {
         } else if entries.files.iter().any(|name| is_segment(name)) {
             Self::SegmentFolder(own_name().await?)
         } else {
-            Self::Root(entries)
+            Self::Root { object_tables: object_tables(location, &entries).await?, entries }
         })
     }
 
     pub fn only_table(&self) -> Option<&str> {
         match self {
-            Self::Root(_) => None,
+            Self::Root { .. } => None,
             Self::SegmentFolder(name) | Self::ObjectFolder(name) => Some(name),
+            Self::File(_) => Some(TELEMETRY_TABLE),
         }
     }
 
+    /// The names that may be tables of a store's root. It makes no call, so some may be empty or stray folders.
+    pub fn possible_tables(&self) -> BTreeSet<&str> {
+        let Self::Root { entries, object_tables } = self else { return BTreeSet::new() };
+        entries.folders.iter().chain(object_tables).map(String::as_str).collect()
+    }
+
     pub async fn table_names(&self, location: &Location) -> Result<Vec<String>> {
-        let Self::Root(entries) = self else { return Ok(self.only_table().map(String::from).into_iter().collect()) };
-        let names = finelog_tables(location, entries).await?;
-        if names.is_empty() && !export_folders(location).await?.is_empty() {
+        let Self::Root { entries, object_tables } = self else {
+            return Ok(self.only_table().map(String::from).into_iter().collect());
+        };
+        let names = finelog_tables(location, entries, object_tables).await?;
+        if names.is_empty() && !exports::find(location).await?.files.is_empty() {
             return Ok(vec![TELEMETRY_TABLE.into()]);
         }
         Ok(names.into_iter().collect())
     }
 
-    /// The table's segments, or `None` if there is no such table.
-    pub async fn segments(
+    /// The table's files, or `None` if there is no such table.
+    pub async fn find(
         &self,
         table: &str,
         describer: &Describer<'_>,
         catalogs: &catalog::Cache,
-    ) -> Result<Option<Vec<Arc<Segment>>>> {
+    ) -> Result<Option<Found>> {
         let location = describer.location;
-        let files = match self {
-            Self::SegmentFolder(name) | Self::ObjectFolder(name) if name != table => return Ok(None),
-            Self::ObjectFolder(_) => return catalog::live_segments("", table, describer, catalogs).await,
-            Self::SegmentFolder(_) => location.files("", is_segment).await?,
-            Self::Root(entries) => {
-                if object_tables(location, entries).await?.iter().any(|name| name == table) {
-                    let live = catalog::live_segments(&join(TABLES, table), table, describer, catalogs).await?;
-                    if live.is_some() {
-                        return Ok(live);
+        let only = |segments| Found { segments, ..Found::default() };
+        match self {
+            _ if self.only_table().is_some_and(|name| name != table) => Ok(None),
+            Self::File(file) => Ok(Some(only(describer.describe(vec![file.clone()]).await?))),
+            Self::ObjectFolder(_) => Ok(catalog::live_segments("", table, describer, catalogs).await?.map(only)),
+            Self::SegmentFolder(_) => {
+                if location.has_beside(vec![join(TABLES, table), SERVER_DATABASE.into()]).await? {
+                    return Err(frozen(location, table));
+                }
+                segments_in("", describer).await.map(Some)
+            }
+            Self::Root { entries, object_tables } => {
+                if object_tables.iter().any(|name| name == table) {
+                    let folder = join(TABLES, table);
+                    if let Some(live) = catalog::live_segments(&folder, table, describer, catalogs).await? {
+                        return Ok(Some(only(live)));
+                    }
+                    let is_of_server = entries.files.iter().any(|name| name == SERVER_DATABASE);
+                    if is_of_server && !catalog::exists(location, &folder).await? {
+                        return Err(frozen(location, table));
                     }
                 }
                 let has_folder = entries.folders.iter().any(|name| name == table && is_visible(name));
-                let mut files = if has_folder { location.files(table, is_segment).await? } else { Vec::new() };
-                if files.is_empty() && table == TELEMETRY_TABLE && finelog_tables(location, entries).await?.is_empty() {
-                    for folder in export_folders(location).await? {
-                        files.extend(location.files(&folder, is_export).await?);
+                let found = if has_folder { Some(segments_in(table, describer).await?) } else { None };
+                if table == TELEMETRY_TABLE
+                    && found.as_ref().is_none_or(|found| found.segments.is_empty())
+                    && finelog_tables(location, entries, object_tables).await?.is_empty()
+                {
+                    let exports::Exports { files, unread } = exports::find(location).await?;
+                    if !files.is_empty() {
+                        return Ok(Some(Found {
+                            segments: describer.describe(files).await?,
+                            unread,
+                            is_exports: true,
+                        }));
                     }
                 }
-                if files.is_empty() && !has_folder {
-                    return Ok(None);
-                }
-                files
+                Ok(found)
             }
-        };
-        describer.describe(files).await.map(Some)
+        }
     }
 }
 
-/// Hidden folders hold a migration's copies, and `_finelog` is read through its catalogs.
-fn is_visible(name: &str) -> bool {
-    !name.starts_with(['.', '_'])
+/// A server writes an object-backed table's new rows, and its head, only to the archive. The old segments stay behind.
+fn frozen(location: &Location, table: &str) -> Error {
+    Error::source(format!(
+        "{location} is in a Finelog server's own directory, where the table {table} stopped growing when it became \
+         object-backed: use the server's archive (its remote log directory) or the server's address as the source"
+    ))
 }
 
-fn is_export(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    is_visible(&name)
-        && [".parquet", ".parq", ".pq"].iter().any(|ending| name.ends_with(ending))
-        && !name.contains(".fidx")
+async fn segments_in(folder: &str, describer: &Describer<'_>) -> Result<Found> {
+    let location = describer.location;
+    let contents = location.contents(folder, is_parquet).await?;
+    let (segments, others): (Vec<File>, Vec<File>) =
+        contents.files.into_iter().partition(|file| is_segment(file.name()));
+    let mut unread: Vec<String> = others.iter().map(|file| file.path.to_string()).collect();
+    for inner in contents.folders.iter().filter(|name| may_hold_rows(name)) {
+        unread.extend(unread::below(location, join(folder, inner)).await);
+    }
+    Ok(Found { segments: describer.describe(segments).await?, unread, is_exports: false })
 }
 
 async fn object_tables(location: &Location, root: &Entries) -> Result<Vec<String>> {
@@ -110,48 +161,17 @@ async fn object_tables(location: &Location, root: &Entries) -> Result<Vec<String
     Ok(location.entries(TABLES).await?.unwrap_or_default().folders)
 }
 
-async fn finelog_tables(location: &Location, root: &Entries) -> Result<BTreeSet<String>> {
+async fn finelog_tables(location: &Location, root: &Entries, object_tables: &[String]) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
-    for name in object_tables(location, root).await? {
-        if catalog::exists(location, &join(TABLES, &name)).await? {
-            names.insert(name);
+    for name in object_tables {
+        if catalog::exists(location, &join(TABLES, name)).await? {
+            names.insert(name.clone());
         }
     }
-    for folder in root.folders.iter().filter(|name| is_visible(name) && *name != "lost+found") {
+    for folder in root.folders.iter().filter(|name| is_visible(name) && may_hold_rows(name)) {
         if location.entries(folder).await?.is_some_and(|entries| entries.files.iter().any(|name| is_segment(name))) {
             names.insert(folder.clone());
         }
     }
     Ok(names)
-}
-
-/// The folders that hold exports. Finelog's own files are never read as exports: they repeat rows.
-async fn export_folders(location: &Location) -> Result<Vec<String>> {
-    if location.ancestry().await?.iter().any(|name| name == "_finelog") {
-        return Err(Error::source(format!("{location} is inside a Finelog store: use the folder that holds _finelog")));
-    }
-    let (mut found, mut pending) = (Vec::new(), vec![(String::new(), 0)]);
-    while let Some((folder, depth)) = pending.pop() {
-        let entries = location.entries(&folder).await?.unwrap_or_default();
-        let is_finelog =
-            entries.files.iter().any(|name| is_segment(name)) || entries.folders.iter().any(|name| name == "_finelog");
-        if is_finelog && depth > 0 {
-            return Err(Error::source(format!(
-                "{location} is not a store's root, but there is Finelog data in {}: use that as the source",
-                location.show(&folder)
-            )));
-        }
-        for name in entries.folders.iter().filter(|name| is_visible(name) && *name != "lost+found") {
-            if depth == MAX_EXPORT_DEPTH {
-                return Err(Error::source(format!(
-                    "{location} is not a Finelog store, and has folders more than {MAX_EXPORT_DEPTH} deep: use the folder that holds the Parquet files"
-                )));
-            }
-            pending.push((join(&folder, name), depth + 1));
-        }
-        if entries.files.iter().any(|name| is_export(name)) {
-            found.push(folder);
-        }
-    }
-    Ok(found)
 }

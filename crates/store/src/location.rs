@@ -45,11 +45,20 @@ pub struct Entries {
     pub folders: Vec<String>,
 }
 
+/// Some of the files in a folder, and the names of all its folders.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// Sorted by path.
+    pub files: Vec<File>,
+    pub folders: Vec<String>,
+}
+
 /// What a directory and a bucket have in common. [`Location`] gives each method's contract.
 #[async_trait]
 pub(super) trait Folder: Send + Sync {
     async fn entries(&self, folder: &str) -> Result<Option<Entries>>;
-    async fn files(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Vec<File>>;
+    async fn contents(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Contents>;
+    async fn as_file(&self) -> Result<Option<File>>;
     async fn read(&self, path: &str) -> Result<Option<Bytes>>;
     async fn read_ranges(&self, file: &File, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>>;
 }
@@ -65,6 +74,11 @@ pub fn join(folder: &str, name: &str) -> String {
 }
 
 impl File {
+    /// The last part of the path.
+    pub(super) fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
     /// An error unless the file that is there now, of `size` bytes, is this version.
     pub(super) fn check_unchanged(&self, shown: impl Display, size: u64, is_rewritten: bool) -> Result<()> {
         if is_rewritten || (size != self.size && self.modified.is_some()) {
@@ -81,7 +95,7 @@ impl File {
 }
 
 impl Location {
-    /// `source` is a directory, `s3://`, `gs://` or a server's address. Nothing is contacted yet.
+    /// `source` is a directory, a file, `s3://`, `gs://` or a server's address. Nothing is contacted yet.
     ///
     /// It blocks on the file system, to resolve links and to load credentials and certificates.
     pub fn open(source: &str, access: &Access, allowed: &Allowed) -> Result<Self> {
@@ -167,11 +181,24 @@ impl Location {
         self.folder()?.entries(folder).await
     }
 
-    /// The files in `folder` whose names `keep` accepts.
+    /// The files in `folder` whose names `keep` accepts, and its folders.
     ///
     /// During a compaction the list has its inputs, or its output, or both. It never has neither.
-    pub async fn files(&self, folder: &str, keep: fn(&str) -> bool) -> Result<Vec<File>> {
-        self.folder()?.files(folder, keep).await
+    pub async fn contents(&self, folder: &str, keep: fn(&str) -> bool) -> Result<Contents> {
+        self.folder()?.contents(folder, keep).await
+    }
+
+    /// The location itself, if it is a file. Its path is empty.
+    pub async fn as_file(&self) -> Result<Option<File>> {
+        self.folder()?.as_file().await
+    }
+
+    /// Whether the location is on disk, in a folder that has all of `paths`.
+    pub async fn has_beside(&self, paths: Vec<String>) -> Result<bool> {
+        match &self.0 {
+            Kind::Disk(disk) => disk.has_beside(paths).await,
+            Kind::Bucket(_) | Kind::Server(_) => Ok(false),
+        }
     }
 
     /// A small file, whole. `None` if there is none.

@@ -53,7 +53,7 @@ pub fn explain_parquet(shown: &str, error: &(dyn std::error::Error + 'static)) -
     })
 }
 
-fn pass_through(error: Error) -> ParquetError {
+pub fn pass_through(error: Error) -> ParquetError {
     ParquetError::External(Box::new(error))
 }
 

@@ -37,7 +37,8 @@ mod system {
 #[cfg(not(target_os = "linux"))]
 mod system {
     use std::fs::File;
-    use std::io::{self, ErrorKind::Unsupported};
+    use std::io::ErrorKind::Unsupported;
+    use std::io::{self};
     use std::path::Path;
 
     pub fn suits(_folder: &Path) -> bool {

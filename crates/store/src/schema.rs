@@ -2,8 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
+use arrow::array::{Array, AsArray, Int64Array};
+use arrow::compute::cast;
 use arrow::datatypes::DataType::{Float64, Int32, Int64, Utf8};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
+use arrow::error::ArrowError;
 use serde::Deserialize;
 
 /// The table that Finelog routes vLLM's rows to.
@@ -58,6 +61,15 @@ pub fn as_milliseconds(time: i64, column: &DataType) -> i64 {
         DataType::Timestamp(TimeUnit::Nanosecond, _) => time.div_euclid(1_000_000),
         _ => time,
     }
+}
+
+/// A time column of any type, in whole epoch milliseconds.
+pub fn column_as_milliseconds(column: &dyn Array) -> Result<Int64Array, ArrowError> {
+    let numbers = cast(column, &Int64)?.as_primitive::<Int64Type>().clone();
+    Ok(match column.data_type() {
+        stored @ DataType::Timestamp(..) => numbers.unary(|time| as_milliseconds(time, stored)),
+        _ => numbers,
+    })
 }
 
 /// A table's columns as Finelog declares them, in a catalog and in a server's list of tables.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow::datatypes::SchemaRef;
 use tokio::sync::OnceCell;
 
+use crate::folder_columns::FolderColumn;
 use crate::location::File;
 
 #[derive(Debug)]
@@ -13,6 +14,8 @@ pub struct Segment {
     pub rows: i64,
     /// The first and last time of its rows in whole epoch milliseconds, where the footer or the catalog gives them.
     pub times: Option<(i64, i64)>,
+    /// The columns that the file's path holds in its place. `schema` has them too.
+    pub folder_columns: Vec<FolderColumn>,
     /// `None` if Arrow has no types for its columns. Reading the file then says so.
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) lineage: Option<Lineage>,
@@ -41,6 +44,6 @@ pub fn hull(bounds: impl IntoIterator<Item = (i64, i64)>) -> Option<(i64, i64)> 
 
 impl Segment {
     pub(crate) fn new(file: File, rows: i64, times: Option<(i64, i64)>, schema: Option<SchemaRef>) -> Self {
-        Self { file, rows, times, schema, lineage: None, parts: OnceCell::new() }
+        Self { file, rows, times, folder_columns: Vec::new(), schema, lineage: None, parts: OnceCell::new() }
     }
 }

@@ -1,11 +1,10 @@
 //! A client for the two read calls of a Finelog server: `Query` and `ListNamespaces`.
 
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use bytes::{Bytes, BytesMut};
 use finelog_model::budget::{Budget, Counted, Reservation};
@@ -16,15 +15,32 @@ use prost::Message;
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout_at};
 
 use super::access::{Redactor, parse_address};
-use super::schema::{DeclaredSchema, TELEMETRY_TABLE, VLLM_TABLE, as_milliseconds};
-use super::{Access, Allowed, http};
+use super::schema::{DeclaredSchema, REQUIRED_COLUMNS, VLLM_TABLE, column_as_milliseconds};
+use super::{Access, Allowed, Descriptor, http};
 
 const SERVICE: &str = "finelog.stats.StatsService";
 
 /// Twice what Finelog sends at most.
 const MAX_REPLY_BYTES: usize = 128 << 20;
+
+/// Finelog runs this many queries at once, for all its clients. The time that another waits counts against its deadline.
+const QUERIES_AT_ONCE: usize = 2;
+
+/// What Finelog says of a query whose deadline passed in its queue.
+const QUEUED_TOO_LONG: &str = "before handler ran";
+
+/// The first and the longest pause before a query is sent to a busy server again.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+
+/// A wait ends this long before the request's deadline, so that its error can name the cause.
+const LAST_WORD: Duration = Duration::from_millis(200);
+
+/// The panels of a dashboard share one list of tables, and a new table still shows by its next refresh.
+const TABLE_LIST_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct ServerClient {
@@ -33,8 +49,8 @@ pub struct ServerClient {
     /// Marked as sensitive, so `Debug` hides them.
     credentials: HeaderMap,
     redactor: Redactor,
-    /// Once vLLM's own table has rows, it stays the default.
-    has_vllm_rows: OnceLock<()>,
+    turns: Semaphore,
+    recent_tables: Mutex<Option<(Instant, Arc<[Namespace]>)>>,
 }
 
 /// A query's result.
@@ -62,7 +78,7 @@ struct QueryResponse {
     row_count: i64,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Refusal {
     code: String,
     #[serde(default)]
@@ -93,6 +109,12 @@ impl Namespace {
     pub fn schema(&self) -> SchemaRef {
         self.schema.to_arrow()
     }
+
+    /// Whether the views can read it.
+    pub(super) fn is_telemetry(&self) -> bool {
+        let schema = self.schema();
+        REQUIRED_COLUMNS.iter().all(|name| schema.index_of(name).is_ok())
+    }
 }
 
 impl std::fmt::Display for ServerClient {
@@ -111,16 +133,53 @@ impl ServerClient {
             client: http::client(access.trusted_certificates.as_deref(), url.scheme() == "https")?,
             credentials,
             redactor,
-            has_vllm_rows: OnceLock::new(),
+            turns: Semaphore::new(QUERIES_AT_ONCE),
+            recent_tables: Mutex::default(),
         })
     }
 
     /// An error of the kind `TooLarge` past the server's limits, or past `deadline` if that comes sooner.
     pub async fn query(&self, sql: &str, deadline: Option<Duration>, budget: &Budget) -> Result<Reply> {
+        self.timed_query(sql, deadline, budget).await.0
+    }
+
+    /// Also gives how long the server took over the call that it answered, without any wait for a turn.
+    pub async fn timed_query(
+        &self,
+        sql: &str,
+        deadline: Option<Duration>,
+        budget: &Budget,
+    ) -> (Result<Reply>, Duration) {
+        let give_up = budget.deadline().checked_sub(LAST_WORD).unwrap_or(budget.deadline()).into();
+        let busy = || (Err(self.busy()), Duration::ZERO);
+        let Ok(Ok(_turn)) = timeout_at(give_up, self.turns.acquire()).await else { return busy() };
+        let attempt = || async move {
+            let started = Instant::now();
+            self.try_query(sql, deadline, budget).await.transpose().map(|outcome| (outcome, started.elapsed()))
+        };
+        if let Some(answered) = attempt().await {
+            return answered;
+        }
+        let retries = async {
+            let (mut pause, longest) = PAUSES;
+            loop {
+                sleep(pause).await;
+                if let Some(answered) = attempt().await {
+                    return answered;
+                }
+                pause = longest.min(pause * 2);
+            }
+        };
+        timeout_at(give_up, retries).await.unwrap_or_else(|_| busy())
+    }
+
+    /// `None` if the server was too busy to begin.
+    async fn try_query(&self, sql: &str, deadline: Option<Duration>, budget: &Budget) -> Result<Option<Reply>> {
         let request = QueryRequest { sql: sql.to_owned() }.encode_to_vec();
         budget.usage().add(Counted::ServerCalls, 1);
         let mut memory = budget.reservation();
         let body = self.call("Query", "application/proto", request, deadline, Some(&mut memory)).await?;
+        let Some(body) = body else { return Ok(None) };
         let bytes = body.len();
         budget.usage().add(Counted::BytesRead, bytes as u64);
         // The batches are a copy of the reply, which is dropped afterwards.
@@ -133,31 +192,28 @@ impl ServerClient {
         if i64::try_from(rows) != Ok(response.row_count) {
             return Err(self.garbled(format_args!("it has {rows} rows, but announces {}", response.row_count)));
         }
-        Ok(Reply { schema, batches, bytes, memory })
+        Ok(Some(Reply { schema, batches, bytes, memory }))
     }
 
     pub async fn tables(&self) -> Result<Vec<Namespace>> {
         let body = self.call("ListNamespaces", "application/json", b"{}".into(), None, None).await?;
+        let body = body.ok_or_else(|| self.busy())?;
         let listed: Namespaces = serde_json::from_slice(&body).map_err(|error| self.garbled(error))?;
         Ok(listed.namespaces.into_iter().sorted_by(|a, b| a.name.cmp(&b.name)).collect())
     }
 
-    /// The table that `telemetry_v1` stands for when no setting names one.
-    pub(super) async fn default_table(&self) -> Result<&'static str> {
-        if self.has_vllm_rows.get().is_some() {
-            return Ok(VLLM_TABLE);
+    /// The tables as they were a few seconds ago. Until vLLM's own has rows, they are asked for each time.
+    pub(super) async fn recent_tables(&self) -> Result<Arc<[Namespace]>> {
+        let recent = || self.recent_tables.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = recent().clone();
+        if let Some((_, tables)) = known.filter(|(listed, _)| listed.elapsed() < TABLE_LIST_LIFE) {
+            return Ok(tables);
         }
-        let tables = self.tables().await?;
-        let rows = |name| tables.iter().find(|table| table.name == name).map(Namespace::rows);
-        match (rows(VLLM_TABLE), rows(TELEMETRY_TABLE)) {
-            (Some(1..), _) => {
-                self.has_vllm_rows.get_or_init(|| ());
-                Ok(VLLM_TABLE)
-            }
-            (_, Some(1..)) | (None, Some(0)) => Ok(TELEMETRY_TABLE),
-            (Some(0), _) => Ok(VLLM_TABLE),
-            (None, None) => Err(self.no_table(&format!("{VLLM_TABLE} or {TELEMETRY_TABLE}"), &tables)),
+        let tables: Arc<[Namespace]> = self.tables().await?.into();
+        if tables.iter().any(|table| table.name == VLLM_TABLE && table.rows() > 0) {
+            *recent() = Some((Instant::now(), Arc::clone(&tables)));
         }
+        Ok(tables)
     }
 
     pub fn no_table(&self, wanted: &str, tables: &[Namespace]) -> Error {
@@ -167,17 +223,38 @@ impl ServerClient {
 
     /// The first and last value of a time column in epoch milliseconds, if the table has rows.
     pub async fn times(&self, table: &str, column: &str, budget: &Budget) -> Result<Option<(i64, i64)>> {
-        let sql = format!("SELECT MIN({0}), MAX({0}) FROM {1}", identifier(column), identifier(table));
-        let reply = self.query(&sql, None, budget).await?;
+        self.bounds(&identifier(column), &identifier(table), budget).await
+    }
+
+    /// The first and last time of the table's rows from `first` to `last`.
+    pub(super) async fn times_within(
+        &self,
+        table: &str,
+        descriptor: &Descriptor,
+        (first, last): (i64, i64),
+        budget: &Budget,
+    ) -> Result<Option<(i64, i64)>> {
+        let column = descriptor.time_column.as_ref().and_then(|name| descriptor.schema.field_with_name(name).ok());
+        let Some(column) = column else { return Ok(None) };
+        let [first, last] = [first, last].map(|time| match column.data_type() {
+            DataType::Timestamp(..) => format!("to_timestamp_millis({time})"),
+            _ => time.to_string(),
+        });
+        let column = identifier(column.name());
+        let rows = format!("{} WHERE {column} >= {first} AND {column} <= {last}", identifier(table));
+        self.bounds(&column, &rows, budget).await
+    }
+
+    /// `column` and `rows` are SQL.
+    async fn bounds(&self, column: &str, rows: &str, budget: &Budget) -> Result<Option<(i64, i64)>> {
+        let reply = self.query(&format!("SELECT MIN({column}), MAX({column}) FROM {rows}"), None, budget).await?;
         let time = |batch: &RecordBatch, position: usize| {
-            let column = batch.columns().get(position)?;
-            let time = cast(column, &DataType::Int64).ok()?.as_primitive::<Int64Type>().iter().next()??;
-            Some(as_milliseconds(time, column.data_type()))
+            column_as_milliseconds(batch.columns().get(position)?).ok()?.iter().next()?
         };
         Ok(reply.batches.iter().find_map(|batch| time(batch, 0).zip(time(batch, 1))))
     }
 
-    /// `memory`, if given, grows with the reply.
+    /// `memory`, if given, grows with the reply. `None` if the server was too busy to begin.
     async fn call(
         &self,
         method: &str,
@@ -185,7 +262,7 @@ impl ServerClient {
         body: Vec<u8>,
         deadline: Option<Duration>,
         mut memory: Option<&mut Reservation>,
-    ) -> Result<Bytes> {
+    ) -> Result<Option<Bytes>> {
         let body = Bytes::from(body);
         let send = || {
             let request = self.client.post(format!("{self}/{SERVICE}/{method}")).headers(self.credentials.clone());
@@ -217,14 +294,22 @@ impl ServerClient {
         let is_format =
             response.headers().get(CONTENT_TYPE).is_some_and(|found| found.as_bytes().starts_with(format.as_bytes()));
         match response.status() {
-            StatusCode::OK if is_format => Ok(reply.freeze()),
-            status => Err(self.refusal(status, &reply)),
+            StatusCode::OK if is_format => Ok(Some(reply.freeze())),
+            status => match serde_json::from_slice::<Refusal>(&reply).unwrap_or_default() {
+                refusal if refusal.code == "deadline_exceeded" && refusal.message.contains(QUEUED_TOO_LONG) => Ok(None),
+                refusal => Err(self.refusal(status, &refusal)),
+            },
         }
     }
 
-    fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
-        let Refusal { code, message } =
-            serde_json::from_slice(body).unwrap_or(Refusal { code: String::new(), message: String::new() });
+    fn busy(&self) -> Error {
+        self.fault(format_args!(
+            "is busy: it runs {QUERIES_AT_ONCE} queries at once for all its clients, and had no turn for this one in \
+             time. Try again, raise timeoutSeconds, or use the store's directory or bucket as the source"
+        ))
+    }
+
+    fn refusal(&self, status: StatusCode, Refusal { code, message }: &Refusal) -> Error {
         let message = self.redactor.quote(message.trim_start_matches("query failed: "));
         let said = if message.is_empty() { format!("HTTP {status}") } else { message };
         match (code.as_str(), status.as_u16()) {

@@ -1,16 +1,23 @@
 //! One request's view of a store.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use finelog_model::budget::Budget;
-use finelog_model::error::Result;
+use finelog_model::error::{ErrorKind, Result};
+use finelog_model::notice::{Code, Notice};
+use futures::future::join_all;
 use tokio::sync::OnceCell;
 
 use crate::location::Location;
 use crate::schema::TELEMETRY_TABLE;
 use crate::store::Store;
 use crate::table::Table;
+use crate::unread;
+use crate::vllm_tables::VllmTables;
+
+/// By name. `None` is the table that SQL calls `telemetry_v1`, whatever its own name turns out to be.
+type Tables = HashMap<Option<String>, Arc<OnceCell<Table>>>;
 
 /// The tables of a store, each as it was when the request first asked for it. A clone is the same snapshot.
 ///
@@ -18,12 +25,14 @@ use crate::table::Table;
 #[derive(Debug, Clone)]
 pub struct Snapshot {
     store: Arc<Store>,
-    tables: Arc<Mutex<HashMap<String, Arc<OnceCell<Table>>>>>,
+    tables: Arc<Mutex<Tables>>,
+    /// With a warning for each table that had to be left out.
+    vllm_tables: Arc<OnceCell<(VllmTables, Vec<Notice>)>>,
 }
 
 impl Snapshot {
     pub fn of(store: &Arc<Store>) -> Self {
-        Self { store: Arc::clone(store), tables: Arc::default() }
+        Self { store: Arc::clone(store), tables: Arc::default(), vllm_tables: Arc::default() }
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -34,24 +43,77 @@ impl Snapshot {
         self.store.location()
     }
 
-    /// The table that holds vLLM's rows, which SQL calls `telemetry_v1`. An error if it is known to have no rows.
+    /// The main table of vLLM's rows, which SQL calls `telemetry_v1`. An error if it is known to have no rows.
     pub async fn telemetry(&self, budget: &Budget) -> Result<Table> {
-        self.table(TELEMETRY_TABLE, budget).await?.with_rows()
+        self.listed(None, budget).await?.with_rows()
     }
 
-    /// The table of this name, which may be empty. `telemetry_v1` names the one that holds vLLM's rows.
+    /// All the tables that vLLM's rows are read from. An error if none has rows.
+    pub async fn vllm_tables(&self, budget: &Budget) -> Result<&VllmTables> {
+        Ok(&self.vllm_tables.get_or_try_init(|| self.find_vllm_tables(budget)).await?.0)
+    }
+
+    /// The table that a user means by this name, which may be empty. `telemetry_v1` names the main one.
     pub async fn table(&self, name: &str, budget: &Budget) -> Result<Table> {
+        self.listed(Some(name).filter(|name| *name != TELEMETRY_TABLE), budget).await
+    }
+
+    /// The table that is stored under this name, which may be empty. `telemetry_v1` is an older store's own table.
+    pub async fn stored_table(&self, name: &str, budget: &Budget) -> Result<Table> {
+        self.listed(Some(name), budget).await
+    }
+
+    /// Warns of the files and tables that the listings so far have left out.
+    pub fn notices(&self) -> Vec<Notice> {
+        let tables = self.tables();
+        let listed = tables.values().filter_map(|cell| cell.get());
+        let paths: BTreeSet<&str> = listed.flat_map(|table| table.unread.iter().map(String::as_str)).collect();
+        let left_out = self.vllm_tables.get().into_iter().flat_map(|(_, notices)| notices.iter().cloned());
+        unread::notice(self.location(), &paths).into_iter().chain(left_out).collect()
+    }
+
+    async fn find_vllm_tables(&self, budget: &Budget) -> Result<(VllmTables, Vec<Notice>)> {
+        let main = self.listed(None, budget).await?;
+        let listed = join_all(main.siblings.iter().map(|name| self.stored_table(name, budget))).await;
+        let (mut additional, mut failures) = (Vec::new(), Vec::new());
+        for (name, table) in main.siblings.iter().zip(listed) {
+            match table {
+                Ok(table) => additional.extend(table.with_rows().ok()),
+                // The folder is that of a dropped table, or of none.
+                Err(error) if error.kind() == ErrorKind::Invalid => {}
+                // Most such tables hold no serve, so a fault in one must not take away the serves of the others.
+                Err(error) if error.kind() == ErrorKind::Source => failures.push((name, error)),
+                Err(error) => return Err(error),
+            }
+        }
+        let main_with_rows = match main.clone().with_rows() {
+            Err(empty) if additional.is_empty() => return Err(failures.pop().map_or(empty, |(_, error)| error)),
+            table => table.ok(),
+        };
+        let warn = |(name, error)| {
+            Notice::new(
+                Code::UnreadTable,
+                format!("Any serves in {name} are missing, since it cannot be read: {error}."),
+            )
+        };
+        Ok((VllmTables { main: main_with_rows, additional }, failures.into_iter().map(warn).collect()))
+    }
+
+    async fn listed(&self, name: Option<&str>, budget: &Budget) -> Result<Table> {
         let list = || async {
-            let listing = self.store.list(Some(name).filter(|name| *name != TELEMETRY_TABLE), budget).await?;
-            let table = Table::new(listing, Arc::clone(&self.store));
+            let table = Table::new(self.store.list(name, budget).await?, Arc::clone(&self.store));
             // Under its own name too, the table must be these same files.
-            let _ = self.cell(&table.name).set(table.clone());
+            let _ = self.cell(Some(&table.name)).set(table.clone());
             Ok(table)
         };
         self.cell(name).get_or_try_init(list).await.cloned()
     }
 
-    fn cell(&self, name: &str) -> Arc<OnceCell<Table>> {
-        Arc::clone(self.tables.lock().unwrap_or_else(PoisonError::into_inner).entry(name.to_owned()).or_default())
+    fn cell(&self, name: Option<&str>) -> Arc<OnceCell<Table>> {
+        Arc::clone(self.tables().entry(name.map(String::from)).or_default())
+    }
+
+    fn tables(&self) -> MutexGuard<'_, Tables> {
+        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -12,14 +12,16 @@ use crate::catalog;
 use crate::descriptor::Descriptor;
 use crate::directory::{self, Describer, Schemas};
 use crate::footer::{self, Footer};
-use crate::layout::Layout;
+use crate::layout::{Found, Layout};
 use crate::location::Location;
 use crate::reader::FileReader;
 use crate::schema::{LOG_TABLE, TELEMETRY_TABLE, VLLM_TABLE};
 use crate::segment::Segment;
-use crate::server::ServerClient;
+use crate::server::{Namespace, ServerClient};
+use crate::unread::RootSearch;
+use crate::vllm_tables::may_hold_vllm_rows;
 
-/// A Finelog store or server, one table's folder, or a folder of exports.
+/// A Finelog store or server, one table's folder, a folder of exports, or one file.
 #[derive(Debug)]
 pub struct Store {
     location: Location,
@@ -28,6 +30,7 @@ pub struct Store {
     footers: footer::Cache,
     catalogs: catalog::Cache,
     schemas: Schemas,
+    root_search: RootSearch,
     /// By table. `None` is the table that holds vLLM's rows, whatever its name turns out to be.
     listings: Mutex<HashMap<Option<String>, Arc<LastListing>>>,
 }
@@ -40,6 +43,12 @@ pub(crate) struct Listing {
     pub name: String,
     pub descriptor: Arc<Descriptor>,
     pub live: Arc<[Arc<Segment>]>,
+    /// Whether the table is known to have no rows.
+    pub is_empty: bool,
+    /// The other tables that may hold vLLM's rows. There are none if a name or a setting chose this table.
+    pub siblings: Arc<[String]>,
+    /// The paths of the Parquet files that the listing came across, and that belong to no table.
+    pub unread: Arc<[String]>,
     /// Replaced files too, so that the next listing need not read their footers again.
     known: Arc<[Arc<Segment>]>,
     started: Instant,
@@ -54,6 +63,7 @@ impl Store {
             footers: footer::Cache::new(cache_bytes / 4 * 3),
             catalogs: catalog::Cache::new(cache_bytes / 4),
             schemas: Schemas::default(),
+            root_search: RootSearch::default(),
             listings: Mutex::default(),
         })
     }
@@ -110,9 +120,9 @@ impl Store {
 
     async fn list_on_server(&self, server: &ServerClient, name: Option<&str>) -> Result<Listing> {
         let (started, is_telemetry) = (Instant::now(), self.is_telemetry(name));
-        let name = match name.or(self.telemetry_table.as_deref()) {
-            Some(name) => name,
-            None => server.default_table().await?,
+        let (name, is_empty, siblings) = match name.or(self.telemetry_table.as_deref()) {
+            Some(name) => (name, false, Arc::default()),
+            None => default_on_server(server).await?,
         };
         // The standard columns are all that is needed of telemetry, so it is not worth a call for each request.
         let mut schema = None;
@@ -122,7 +132,8 @@ impl Store {
             schema = Some(table.ok_or_else(|| no_such_table(name, tables.iter().map(|table| &table.name)))?.schema());
         }
         let descriptor = Arc::new(Descriptor::new(name, is_telemetry, schema.iter()));
-        Ok(Listing { name: name.to_owned(), descriptor, live: Arc::default(), known: Arc::default(), started })
+        let (live, known, unread) = Default::default();
+        Ok(Listing { name: name.to_owned(), descriptor, live, is_empty, siblings, unread, known, started })
     }
 
     async fn list_files(&self, name: Option<&str>, known: &[Arc<Segment>], budget: &Budget) -> Result<Listing> {
@@ -134,21 +145,41 @@ impl Store {
             (None, None) => vec![VLLM_TABLE, TELEMETRY_TABLE],
         };
         let describer = Describer { location: &self.location, schemas: &self.schemas, known, is_telemetry, budget };
-        let mut empty = None;
+        let is_chosen = name.is_some() || self.telemetry_table.is_some();
+        let mut siblings = layout.possible_tables();
+        siblings.retain(|table| !is_chosen && may_hold_vllm_rows(table));
+        let mut best = None;
         for &candidate in &candidates {
-            let Some(known) = layout.segments(candidate, &describer, &self.catalogs).await? else { continue };
-            let live = directory::without_replaced(&known);
-            let schemas = live.iter().filter_map(|segment| segment.schema.as_ref());
-            let descriptor = Arc::new(Descriptor::new(candidate, is_telemetry, schemas));
-            let listing = Listing { name: candidate.to_owned(), descriptor, live, known: known.into(), started };
+            let Some(found) = layout.find(candidate, &describer, &self.catalogs).await? else { continue };
             // A server creates `telemetry_v1.vllm` when it starts, even beside an older table that has the rows.
-            if !listing.live.is_empty() {
-                return Ok(listing);
+            if found.segments.iter().any(|segment| segment.rows > 0) {
+                best = Some((candidate, found));
+                break;
             }
-            empty.get_or_insert(listing);
+            best.get_or_insert((candidate, found));
         }
-        if let Some(listing) = empty {
-            return Ok(listing);
+        // A store without a main table can still have serves in the others.
+        let stand_in = || (!siblings.is_empty()).then(|| (VLLM_TABLE, Found::default()));
+        if let Some((name, Found { segments, mut unread, is_exports })) = best.or_else(stand_in) {
+            if let (Layout::Root { entries, .. }, false) = (&layout, is_exports) {
+                unread.extend(self.root_search.run(&self.location, entries).await);
+            }
+            let live = directory::without_replaced(&segments);
+            let schemas = live.iter().filter_map(|segment| segment.schema.as_ref());
+            return Ok(Listing {
+                name: name.to_owned(),
+                descriptor: Arc::new(Descriptor::new(name, is_telemetry, schemas)),
+                is_empty: live.is_empty(),
+                live,
+                siblings: siblings
+                    .into_iter()
+                    .filter(|table| *table != name && !is_exports)
+                    .map(String::from)
+                    .collect(),
+                unread: unread.into(),
+                known: segments.into(),
+                started,
+            });
         }
         let names = layout.table_names(&self.location).await?;
         Err(match name {
@@ -164,6 +195,24 @@ impl Store {
             )),
         })
     }
+}
+
+/// The main table when no setting names one, whether it is missing, and the others that have rows.
+async fn default_on_server(server: &ServerClient) -> Result<(&'static str, bool, Arc<[String]>)> {
+    let tables = server.recent_tables().await?;
+    let rows = |name| tables.iter().find(|table| table.name == name).map(Namespace::rows);
+    let main = match (rows(VLLM_TABLE), rows(TELEMETRY_TABLE)) {
+        (None | Some(0), Some(1..)) | (None, Some(0)) => TELEMETRY_TABLE,
+        _ => VLLM_TABLE,
+    };
+    let others = tables.iter().filter(|table| table.name != main && table.rows() > 0 && table.is_telemetry());
+    let siblings: Arc<[String]> =
+        others.filter(|table| may_hold_vllm_rows(&table.name)).map(|table| table.name.clone()).collect();
+    if rows(main).is_none() && siblings.is_empty() {
+        return Err(server.no_table(&format!("{VLLM_TABLE} or {TELEMETRY_TABLE}"), &tables));
+    }
+    // A table that was empty a moment ago may have rows now, so it is read if it exists.
+    Ok((main, rows(main).is_none(), siblings))
 }
 
 fn no_such_table<'a>(name: &str, mut tables: impl Iterator<Item = &'a String>) -> Error {

@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::compute::{cast, max, min};
-use arrow::datatypes::{DataType, Int64Type};
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
 use finelog_model::time::TimeRange;
@@ -16,8 +13,10 @@ use crate::descriptor::{Descriptor, TableKind};
 use crate::footer::Footer;
 use crate::location::{File, Location};
 use crate::reader::{FileReader, explain_parquet};
-use crate::schema::{TELEMETRY_TIME, as_milliseconds};
+use crate::schema::{TELEMETRY_TIME, column_as_milliseconds};
 use crate::segment::{Part, Segment, hull};
+use crate::server::Namespace;
+use crate::span::Span;
 use crate::store::{Listing, Store};
 
 /// Few enough to decode in a few tens of MiB, and enough that a series' chunk is long.
@@ -30,12 +29,17 @@ pub struct Table {
     pub descriptor: Arc<Descriptor>,
     /// The files that were live when the request asked. A server shows none.
     pub segments: Arc<[Arc<Segment>]>,
+    /// See the fields of [`Listing`].
+    is_empty: bool,
+    pub(crate) siblings: Arc<[String]>,
+    pub(crate) unread: Arc<[String]>,
     store: Arc<Store>,
 }
 
 impl Table {
     pub(crate) fn new(listing: Listing, store: Arc<Store>) -> Self {
-        Self { name: listing.name, descriptor: listing.descriptor, segments: listing.live, store }
+        let Listing { name, descriptor, live, is_empty, siblings, unread, .. } = listing;
+        Self { name, descriptor, segments: live, is_empty, siblings, unread, store }
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -48,11 +52,25 @@ impl Table {
 
     /// The table, or an error if it is known to have no rows.
     pub fn with_rows(self) -> Result<Self> {
-        if self.segments.is_empty() && self.location().server().is_none() { Err(self.no_rows()) } else { Ok(self) }
+        if self.is_empty { Err(self.no_rows()) } else { Ok(self) }
+    }
+
+    /// About how many rows the table has.
+    pub async fn rows(&self) -> Result<u64> {
+        Ok(match self.location().server() {
+            Some(server) => {
+                server.recent_tables().await?.iter().find(|table| table.name == self.name).map_or(0, Namespace::rows)
+            }
+            None => self.segments.iter().map(|segment| segment.rows.unsigned_abs()).sum(),
+        })
     }
 
     pub fn no_rows(&self) -> Error {
-        Error::source(format!("the table {} in {} is empty: it has no rows yet", self.name, self.location()))
+        let others = match &*self.siblings {
+            [] => String::new(),
+            names => format!(" (the other telemetry tables are {})", names.join(", ")),
+        };
+        Error::source(format!("the table {} in {} is empty: it has no rows yet{others}", self.name, self.location()))
     }
 
     /// The segments of a telemetry table that may have rows in `range`.
@@ -62,27 +80,38 @@ impl Table {
             .filter(move |segment| segment.times.is_none_or(|(first, last)| range.overlaps(first, last)))
     }
 
-    /// From the first row's time to just after the last's. `None` if no row has a time.
+    /// The range of the table's [`Span`]. `None` if no row has a time.
     pub async fn time_span(&self, budget: &Budget) -> Result<Option<TimeRange>> {
-        let Some(column) = &self.descriptor.time_column else { return Ok(None) };
-        let mut bounds = Vec::new();
-        if let Some(server) = self.location().server() {
-            bounds.extend(server.times(&self.name, column, budget).await?);
+        Ok(self.span(budget).await?.range())
+    }
+
+    /// The times of all its rows. Rows are read only where an absurd time hides the bounds of the plausible ones.
+    pub async fn span(&self, budget: &Budget) -> Result<Span> {
+        let mut span = Span::default();
+        let Some(column) = &self.descriptor.time_column else { return Ok(span) };
+        if let Some(server) = self.location().server()
+            && let Some(times) = server.times(&self.name, column, budget).await?
+            && !span.add(times)
+            && let Some(plausible) = server.times_within(&self.name, &self.descriptor, span.limits, budget).await?
+        {
+            span.add(plausible);
         }
         for segment in self.segments.iter() {
-            if let Some(times) = segment.times {
-                bounds.push(times);
-            } else if self.descriptor.kind == TableKind::Telemetry {
-                bounds.extend(self.parts(segment, budget).await?.iter().map(|part| part.times));
-            } else {
-                let footer = self.footer(&segment.file, budget).await?;
-                for group in 0..footer.metadata.num_row_groups() {
-                    bounds.extend(self.group_times(&segment.file, &footer, group, column, budget).await?);
+            if segment.times.is_some_and(|times| span.add(times)) {
+                continue;
+            }
+            let footer = self.footer(&segment.file, budget).await?;
+            if self.descriptor.kind == TableKind::Telemetry {
+                footer.telemetry_schema()?;
+            }
+            for group in 0..footer.metadata.num_row_groups() {
+                if !footer.time_bounds(group, column).is_some_and(|times| span.add(times)) {
+                    let add = |time| _ = span.add((time, time));
+                    self.read_times(&segment.file, &footer, (group, column), budget, add).await?;
                 }
             }
         }
-        let span = hull(bounds).map(|(first, last)| TimeRange::new(first, last.saturating_add(1)));
-        span.transpose().map_err(|error| Error::source(format!("{}: {error}", self.name)))
+        Ok(span)
     }
 
     pub fn reader(&self, file: &File, budget: &Budget) -> FileReader {
@@ -125,24 +154,34 @@ impl Table {
         if let Some(recorded) = footer.time_bounds(group, column) {
             return Ok(Some(recorded));
         }
+        let mut bounds = None;
+        let add = |time| bounds = hull(bounds.into_iter().chain([(time, time)]));
+        self.read_times(file, footer, (group, column), budget, add).await?;
+        Ok(bounds)
+    }
+
+    /// Shows `visit` each time in a column of a row group, in epoch milliseconds.
+    async fn read_times(
+        &self,
+        file: &File,
+        footer: &Footer,
+        (group, column): (usize, &str),
+        budget: &Budget,
+        mut visit: impl FnMut(i64),
+    ) -> Result<()> {
         let failed = |error| explain_parquet(&footer.shown, &error);
-        let (reader, options) = (self.reader(file, budget).with_footer(footer), ArrowReaderOptions::new());
-        let builder = ParquetRecordBatchStreamBuilder::new_with_options(reader, options.with_skip_arrow_metadata(true));
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(footer.schema()?.clone()));
+        let builder =
+            ParquetRecordBatchStreamBuilder::new_with_options(self.reader(file, budget).with_footer(footer), options);
         let builder = builder.await.map_err(failed)?;
         let mask = ProjectionMask::leaves(builder.parquet_schema(), footer.column(column));
         let mut batches = builder.with_projection(mask).with_row_groups(vec![group]).build().map_err(failed)?;
-        let mut bounds = None;
         while let Some(batch) = batches.try_next().await.map_err(failed)? {
             budget.checkpoint().await?;
             for column in batch.columns() {
-                let times = cast(column, &DataType::Int64)?;
-                let times = times.as_primitive::<Int64Type>();
-                let in_ms = |(first, last)| {
-                    (as_milliseconds(first, column.data_type()), as_milliseconds(last, column.data_type()))
-                };
-                bounds = hull(bounds.into_iter().chain(min(times).zip(max(times)).map(in_ms)));
+                column_as_milliseconds(column)?.iter().flatten().for_each(&mut visit);
             }
         }
-        Ok(bounds)
+        Ok(())
     }
 }

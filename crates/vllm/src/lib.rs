@@ -2,4 +2,5 @@
 
 pub mod catalogue;
 pub mod diagnosis;
+pub mod roles;
 pub mod spelling;

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
-use finelog_model::answer::{Body, Notice, Severity};
+use finelog_model::answer::Body;
 use finelog_model::budget::Reservation;
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::Filter;
+use finelog_model::notice::{Notice, Severity};
 use finelog_model::time::{SCRAPE_SPREAD_MS, Step, TimeRange};
 use finelog_vllm::diagnosis::{
     Break, Increase, Level, Observations, Process, Replica, Signal, Window, shortest_gap_ms,
@@ -241,7 +242,7 @@ impl Queries<'_> {
         let answer = sql_query::run(self.context, &query, self.range, Step::MINUTE).await?;
         self.sql.push(answer.sql);
         for notice in answer.notices {
-            if notice.severity != Severity::Empty && !self.notices.contains(&notice) {
+            if notice.severity() != Severity::Empty && !self.notices.contains(&notice) {
                 self.notices.push(notice);
             }
         }

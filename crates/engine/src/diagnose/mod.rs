@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray};
 use finelog_metric::{Function, MetricQuery};
-use finelog_model::answer::{Answer, Body, Notice, Severity};
+use finelog_model::answer::{Answer, Body};
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
+use finelog_model::notice::{Code, Notice, Severity};
 use finelog_model::time::{Step, TimeRange, format_duration};
 use finelog_vllm::diagnosis::{Finding, Signal, diagnose};
 
@@ -44,12 +45,12 @@ pub async fn run(context: &Context, filters: &[Filter], range: TimeRange) -> Res
         caveats.truncate(MAX_CAVEATS);
         caveats.push(format!("{more} more notes on what was not checked are left out. Select one job to see its own."));
     }
-    notices.extend(caveats.into_iter().map(|caveat| Notice::new(Severity::Info, caveat)));
+    notices.extend(caveats.into_iter().map(|caveat| Notice::new(Code::NotChecked, caveat)));
     if let Some(window_ms) = jobs.values().map(|job| job.window_ms).max().filter(|ms| *ms > COARSE_WINDOW_MS) {
         let window = format_duration(window_ms);
         let text =
             format!("Judged in windows of {window}, which can hide a shorter spell. Narrow the range to look closer.");
-        notices.push(Notice::new(Severity::Info, text));
+        notices.push(Notice::new(Code::CoarseWindows, text));
     }
     if jobs.is_empty() {
         notices.extend(why_empty(context, filters, range).await?);
@@ -69,8 +70,8 @@ async fn why_empty(context: &Context, filters: &[Filter], range: TimeRange) -> R
         ..MetricQuery::default()
     };
     let last_seen = metric_query::run(context, &query, range, Step::MINUTE).await?.notices;
-    let last_seen = last_seen.into_iter().filter(|notice| notice.severity == Severity::Empty);
-    Ok(std::iter::once(Notice::new(Severity::Empty, text)).chain(last_seen).collect())
+    let last_seen = last_seen.into_iter().filter(|notice| notice.severity() == Severity::Empty);
+    Ok(std::iter::once(Notice::new(Code::NoSamples, text)).chain(last_seen).collect())
 }
 
 fn table(rows: &[(&'static str, Finding)]) -> Result<RecordBatch> {

@@ -6,8 +6,9 @@ use std::path::Path;
 use arrow::array::AsArray;
 use arrow::datatypes::TimestampMillisecondType;
 use finelog_collect::simulate::{Condition, Serve, demo_serves, write_store};
-use finelog_model::answer::{Answer, Body, Severity};
+use finelog_model::answer::{Answer, Body};
 use finelog_model::labels::Filter;
+use finelog_model::notice::Severity;
 use finelog_model::time::{Step, TimeRange};
 
 use crate::saved::read_settings;
@@ -119,7 +120,7 @@ async fn a_selection_without_data_has_no_finding_and_says_why() {
     for (job, from) in [("/ended", START_MS + DAY_MS), ("/unknown", START_MS)] {
         let (rows, answer) = diagnose(store.path(), &[Filter::equals("job_id", job)], from, from + DAY_MS).await;
         assert_eq!(rows, []);
-        assert!(answer.notices.iter().any(|notice| notice.severity == Severity::Empty), "{:?}", answer.notices);
+        assert!(answer.notices.iter().any(|notice| notice.severity() == Severity::Empty), "{:?}", answer.notices);
     }
 }
 

@@ -8,6 +8,7 @@ mod query;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod unused;
 
 pub use filter::{SavedFilter, read_filters};
 pub use query::{parse_query, read_query};

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use finelog_metric::{Aggregation, Function, MetricQuery};
 use finelog_model::error::{Error, Result};
+use finelog_model::notice::Notice;
 use serde::Deserialize;
 use serde_json::Value;
 use ts_rs::TS;
 
 use super::filter::{NumberOrText, SavedFilter, read_filters};
+use super::unused::unused_fields;
 use crate::request::{Format, LabelValuesQuery, Query, SqlQuery};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, TS)]
@@ -69,14 +71,17 @@ pub(super) struct SavedLabelValues {
 }
 
 /// Reads a query from its JSON text. Grafana can give the type beside the JSON, as `outer_type`, and not in it.
-pub fn parse_query(json: &[u8], outer_type: &str) -> Result<Query> {
+///
+/// The notices warn of fields that nothing reads. They belong with the query's answer.
+pub fn parse_query(json: &[u8], outer_type: &str) -> Result<(Query, Vec<Notice>)> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     let mut json: Value = serde_json::from_slice(json)
         .map_err(|error| Error::invalid(format!("the query is not valid JSON: {error}")))?;
     if let Value::Object(fields) = &mut json {
         fields.entry("queryType").or_insert_with(|| outer_type.into());
     }
-    read_query(json)
+    let notices = unused_fields(&json);
+    Ok((read_query(json)?, notices))
 }
 
 pub fn read_query(mut json: Value) -> Result<Query> {

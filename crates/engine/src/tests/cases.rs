@@ -121,4 +121,18 @@ macro_rules! case_files {
     };
 }
 
-case_files!(counters, rates, gauges, histograms, scrapes, occurrences, spellings, labelling, mistakes, views, dialect);
+case_files!(
+    counters,
+    totals,
+    mishaps,
+    rates,
+    gauges,
+    histograms,
+    scrapes,
+    occurrences,
+    spellings,
+    labelling,
+    mistakes,
+    views,
+    dialect
+);

@@ -4,6 +4,7 @@ use finelog_collect::Row;
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 
+use super::EPOCH;
 use super::files::NULL;
 use super::notation::row;
 
@@ -47,6 +48,8 @@ struct Replica {
     buckets: Vec<f64>,
     tokens: f64,
     sum: f64,
+    /// When the process began, in epoch seconds, if it says so.
+    created: Option<f64>,
 }
 
 /// Its form, its name, a label of its own, and its value.
@@ -80,6 +83,7 @@ impl Replica {
             buckets: vec![3.0; 4],
             tokens: 100.0,
             sum: 1.0,
+            created: (ray == 0 && random.random()).then_some(EPOCH as f64 / 1000.0),
         }
     }
 
@@ -92,10 +96,14 @@ impl Replica {
             if random.random_bool(self.unruly) {
                 (self.buckets, self.tokens, self.sum) = (vec![0.0; 4], 0.0, 0.0);
                 self.bounds = LAYOUTS.choose(random).unwrap();
+                self.created = self.created.and(Some((EPOCH + time - 1) as f64 / 1000.0));
                 // A new attempt, a new Ray worker in the same attempt, or neither.
                 if let Some((_, value)) = self.labels.get_mut(*[0, 5, 9].choose(random).unwrap()) {
                     *value = scrape.to_string();
                 }
+            }
+            if random.random_bool(self.unruly / 2.0) {
+                self.bounds = LAYOUTS.choose(random).unwrap();
             }
             for _ in 0..random.random_range(0..4) {
                 let first = random.random_range(0..4);
@@ -136,6 +144,7 @@ impl Replica {
 
     fn samples(&self, new_name: bool, old_name: bool, random: &mut ChaCha8Rng) -> Vec<Sample> {
         let mut samples = vec![("counter", "generation_tokens_total".into(), None, self.tokens)];
+        samples.extend(self.created.map(|time| ("gauge", "generation_tokens_created".into(), None, time)));
         for model in ["small", "large"] {
             let level = f64::from(random.random_range(0..9)) / 2.0;
             samples.push(("gauge", "num_requests_running".into(), Some(("model_name", model)), level));

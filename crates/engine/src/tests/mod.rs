@@ -1,7 +1,10 @@
 //! Tests of whole queries, on stores written to temporary folders.
 
+mod absurd_times;
+mod alerts;
 mod budget;
 mod cases;
+mod exports;
 mod files;
 mod fleet;
 mod notation;
@@ -10,6 +13,7 @@ mod simulated;
 mod stores;
 mod tables;
 mod translation;
+mod vllm_tables;
 
 use std::collections::HashMap;
 use std::path::Path;

@@ -18,7 +18,7 @@ use super::notation::add_series;
 use super::{EPOCH, open, points, request, rows, sql};
 use crate::{Datasource, Placement};
 
-fn segment(folder: &Path, level: u32, first_seq: i64, samples: &str) -> PathBuf {
+pub fn segment(folder: &Path, level: u32, first_seq: i64, samples: &str) -> PathBuf {
     let mut stored = Vec::new();
     add_series(&format!("counter tokens_total{{job_id=/a}} = {samples}"), &mut stored);
     write_segment(folder, level, first_seq, &stored, RowOrder::Finelog).unwrap()
@@ -35,7 +35,7 @@ async fn increase(source: &Datasource) -> Result<f64> {
     Ok(points(&source.run(&request(query, 0, 600_000, 1)?).await?)[0].2)
 }
 
-async fn assert_totals(root: &Path, count: usize, increase: f64) {
+pub async fn assert_totals(root: &Path, count: usize, increase: f64) {
     for placement in [Placement::Cheapest, Placement::PlainSql] {
         assert_eq!(totals(&open(root, placement)).await.unwrap(), (count.to_string(), increase), "{placement:?}");
     }
@@ -51,7 +51,7 @@ async fn projections_and_compacted_inputs_are_never_counted() {
     segment(&table, 0, 5, "60:9");
     fs::copy(&output, format!("{}.fidx.power.parquet", output.display())).unwrap();
     segment(&root.path().join(".finelog-telemetry-v1-migration"), 0, 1, "0 100");
-    segment(&root.path().join("telemetry_v1"), 0, 1, "0 100");
+    segment(&root.path().join("telemetry_v1"), 0, 1, "0 1");
     assert_totals(root.path(), 5, 9.0).await;
     assert_totals(&table, 5, 9.0).await;
     let health = open(root.path(), Placement::Cheapest).check_health().await.unwrap();
@@ -179,7 +179,7 @@ async fn a_catalog_names_the_live_objects() {
     assert_totals(&root.path().join(&folder), 4, 6.0).await;
 }
 
-async fn assert_refused(source: &Path, cause: &str) {
+pub async fn assert_refused(source: &Path, cause: &str) {
     let source = open(source, Placement::Cheapest);
     let outcomes = [totals(&source).await.err(), increase(&source).await.err(), source.check_health().await.err()];
     for error in outcomes {
@@ -199,7 +199,7 @@ async fn a_wrong_source_is_an_error_that_names_the_cause() {
 
     let good = segment(&at("other/logs"), 0, 1, "0 1");
     assert_refused(&at("other"), "set `table` to one of logs").await;
-    assert_refused(&good, "is not a directory").await;
+    assert_refused(&good.join("x"), "does not exist").await;
     assert_refused(root.path(), "there is Finelog data in").await;
 
     for (name, content) in
@@ -220,4 +220,20 @@ async fn a_wrong_source_is_an_error_that_names_the_cause() {
         Some(if name == "name" { &numbers } else { column }.clone())
     });
     assert_refused(&at("typed"), "its column name is Int64, not Utf8").await;
+}
+
+#[tokio::test]
+async fn a_servers_directory_is_refused_once_its_table_is_object_backed() {
+    let root = tempfile::tempdir().unwrap();
+    let table = root.path().join(VLLM_TABLE);
+    segment(&table, 0, 1, "0 1");
+    fs::write(root.path().join("_finelog_catalog.sqlite"), "").unwrap();
+    fs::create_dir_all(root.path().join("_finelog/tables/log/objects")).unwrap();
+    for source in [root.path(), &table] {
+        assert_totals(source, 2, 1.0).await;
+    }
+    fs::create_dir_all(root.path().join("_finelog/tables").join(VLLM_TABLE)).unwrap();
+    for source in [root.path(), &table] {
+        assert_refused(source, "use the server's archive").await;
+    }
 }

@@ -122,15 +122,15 @@ async fn the_default_range_covers_the_tables_that_the_query_reads() {
     write_log(&root.path().join("log/seg_L0_1.parquet"), &[-5000, 7000], None, without_statistics);
     let source = open(root.path(), Placement::Cheapest);
     for (query, from, to) in [
-        (json!({ "metric": "tokens_total" }), 0, 15_001),
-        (sql("SELECT * FROM telemetry_deltas", "table"), 0, 15_001),
+        (json!({ "metric": "tokens_total" }), 0, 900_001),
+        (sql("SELECT * FROM telemetry_deltas", "table"), 0, 900_001),
         (sql("SELECT * FROM telemetry_v1.marinskyrl WHERE $__timeFilter(timestamp_ms)", "table"), 900_000, 900_001),
         (sql("SELECT * FROM log WHERE $__timeFilter(epoch_ms) -- not telemetry_v1.marinskyrl", "table"), -5000, 7001),
         (sql("SELECT * FROM log, telemetry_v1 WHERE epoch_ms > $__timeFrom", "table"), -5000, 15_001),
-        (json!({ "rawSql": "SELECT * FROM log, a", "with": { "a": { "metric": "tokens_total" } } }), -5000, 15_001),
-        (sql("SELECT $__timeFrom", "table"), 0, 15_001),
+        (json!({ "rawSql": "SELECT * FROM log, a", "with": { "a": { "metric": "tokens_total" } } }), -5000, 900_001),
+        (sql("SELECT $__timeFrom", "table"), 0, 900_001),
     ] {
-        let range = source.default_range(&read_query(query.clone()).unwrap()).await.unwrap();
+        let range = source.default_range(&read_query(query.clone()).unwrap()).await.unwrap().range;
         assert_eq!(range, TimeRange::new(EPOCH + from, EPOCH + to).unwrap(), "{query}");
     }
 }

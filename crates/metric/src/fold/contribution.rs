@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use finelog_model::budget::{Budget, Reservation};
 use finelog_model::error::Result;
+use finelog_model::labels::Filter;
 use finelog_model::read::StoredSeries;
 use finelog_model::series::{SampleType, Series};
 use finelog_series::{Producer, Track, Tracks};
@@ -12,14 +13,16 @@ use super::ending::Ending;
 use super::group::Column;
 use super::observation;
 use super::sums::{self, Stretches, Sums};
+use super::total::{self, Births, Presence};
 use crate::bare_lines::{POINT_BYTES, Points};
 use crate::plan::{Operation, Plan, Statistic};
-use crate::survey::Tally;
+use crate::tally::Tally;
 
 pub enum Contribution {
     Sums(Column, Sums),
     /// How a counter ended, and its last delta per millisecond.
     LastRate(Ending, Option<f64>),
+    Presence(Presence),
     /// Gauges are combined moment by moment, so none can be folded alone.
     Gauge(StoredSeries),
     /// Each observation, with the start of its step.
@@ -29,13 +32,15 @@ pub enum Contribution {
 pub struct FoldedProducer {
     /// The values of the labels that the plan groups by.
     pub labels: Vec<String>,
+    /// If not, a filter hides its process, and it only tells which processes of its engine came after which.
+    pub is_selected: bool,
     pub contributions: Vec<Contribution>,
     pub tallies: Vec<Tally>,
     /// Pays for the contributions.
     pub memory: Reservation,
 }
 
-/// The series of a producer that pass the plan's filters, in the shape that their type is folded from.
+/// The series of a producer that the plan's answer depends on, in the shape that their type is folded from.
 pub enum Unpacked {
     /// Still in their chunks, since all of a group's gauges must be at hand at once.
     Gauges(Vec<StoredSeries>),
@@ -43,21 +48,34 @@ pub enum Unpacked {
 }
 
 impl Unpacked {
-    pub fn new(producer: Producer, plan: &Plan, budget: &Budget) -> Result<Self> {
+    /// `filters` are the plan's [`Plan::scan_filters`].
+    pub fn new(producer: Producer, filters: &[Filter], budget: &Budget) -> Result<Self> {
         budget.check()?;
+        if !producer.series().any(|series| series.matches(filters)) {
+            return Ok(Self::Gauges(Vec::new()));
+        }
         if producer.series().all(|series| series.sample_type == SampleType::Gauge) {
             let mut gauges = producer.into_members();
-            gauges.retain(|gauge| gauge.series.matches(&plan.filters));
+            gauges.retain(|gauge| gauge.series.matches(filters));
             return Ok(Self::Gauges(gauges));
         }
         let mut unpacked = producer.tracks(budget)?;
-        unpacked.tracks.retain(|track| track.series.matches(&plan.filters));
+        unpacked.tracks.retain(|track| track.series.matches(filters));
         Ok(Self::Tracks(unpacked))
+    }
+
+    /// A producer's series all belong to one process, so a filter hides all of them or none.
+    fn is_selected(&self, plan: &Plan) -> bool {
+        match self {
+            Self::Gauges(gauges) => gauges.iter().all(|gauge| gauge.series.matches(&plan.filters)),
+            Self::Tracks(unpacked) => unpacked.tracks.iter().all(|track| track.series.matches(&plan.filters)),
+        }
     }
 
     pub fn tallies(&self, plan: &Plan) -> Vec<Tally> {
         match self {
-            Self::Gauges(gauges) => gauges.iter().map(|gauge| Tally::of_gauge(gauge, plan)).collect(),
+            _ if !self.is_selected(plan) => Vec::new(),
+            Self::Gauges(gauges) => gauges.iter().map(|gauge| Tally::of_gauge(gauge, plan.range)).collect(),
             Self::Tracks(Tracks { tracks, .. }) => {
                 // A finite bucket whose scrapes are those of the count or the sum has nothing of its own to tell.
                 let is_implied = |track: &Track| {
@@ -71,28 +89,27 @@ impl Unpacked {
         }
     }
 
-    pub fn fold(self, plan: &Plan, budget: &Budget) -> Result<FoldedProducer> {
-        let tallies = self.tallies(plan);
+    pub fn fold(self, plan: &Plan, births: &Births, budget: &Budget) -> Result<FoldedProducer> {
+        let (tallies, is_selected) = (self.tallies(plan), self.is_selected(plan));
         let (names, types) = plan.rows();
         let is_input = |series: &Series| names.contains(&series.name) && types.contains(&series.sample_type);
-        let labels_of = |series: &Series| plan.group_by.iter().map(|key| series.label(key).to_owned()).collect();
         let (labels, mut contributions) = match self {
             Self::Gauges(mut gauges) => {
                 gauges.retain(|gauge| is_input(&gauge.series));
                 (
-                    gauges.first().map(|gauge| labels_of(&gauge.series)),
+                    gauges.first().map(|gauge| plan.group_of(&gauge.series)),
                     gauges.into_iter().map(Contribution::Gauge).collect(),
                 )
             }
             Self::Tracks(Tracks { mut tracks, memory: _paid }) => {
                 tracks.retain(|track| is_input(&track.series));
-                (tracks.first().map(|track| labels_of(&track.series)), contributions(plan, &tracks))
+                (tracks.first().map(|track| plan.group_of(&track.series)), contributions(plan, &tracks, births))
             }
         };
         contributions.retain(|contribution| contribution.points() != Some(0));
         let memory =
             budget.reserve(contributions.iter().filter_map(Contribution::points).sum::<usize>() * POINT_BYTES)?;
-        Ok(FoldedProducer { labels: labels.unwrap_or_default(), contributions, tallies, memory })
+        Ok(FoldedProducer { labels: labels.unwrap_or_default(), is_selected, contributions, tallies, memory })
     }
 }
 
@@ -102,18 +119,22 @@ impl Contribution {
         match self {
             Self::Sums(_, sums) => Some(sums.steps.len()),
             Self::Observations(points) => Some(points.len()),
-            Self::LastRate(..) | Self::Gauge(_) => None,
+            Self::LastRate(..) | Self::Presence(_) | Self::Gauge(_) => None,
         }
     }
 }
 
 /// `tracks` are the plan's rows of one producer: one series, a count and a sum, or buckets.
-fn contributions(plan: &Plan, tracks: &[Track]) -> Vec<Contribution> {
+fn contributions(plan: &Plan, tracks: &[Track], births: &Births) -> Vec<Contribution> {
     let Some(track) = tracks.first() else { return Vec::new() };
     let mean_of =
         |(counts, totals)| vec![Contribution::Sums(Column::Count, counts), Contribution::Sums(Column::Total, totals)];
     match &plan.operation {
         Operation::Increase => vec![Contribution::Sums(Column::Total, sums::deltas(plan, track))],
+        Operation::Total => {
+            let (work, presence) = total::work(plan, track, births);
+            presence.map(Contribution::Presence).into_iter().chain([Contribution::Sums(Column::Total, work)]).collect()
+        }
         Operation::Lifetime => vec![Contribution::Sums(Column::Total, sums::increments(plan, track))],
         Operation::Rate => {
             let last_rate = Ending::of_track(track, plan.range).map(|(ending, last)| {

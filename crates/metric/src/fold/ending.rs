@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 
-use finelog_model::series::Series;
+use finelog_model::series::{EngineKey, Series};
 use finelog_model::time::{SCRAPE_SPREAD_MS, TimeRange};
 use finelog_series::{Sample, Track};
 
-/// The labels that an engine keeps when it is restarted or replaced.
-const ENGINE_LABELS: [&str; 7] = ["cluster", "service", "job_id", "task_id", "engine", "ReplicaId", "model_name"];
+use crate::plan::Plan;
 
 /// When a series began and when it was last seen, counting only its samples before the range's end.
 #[derive(Debug)]
 pub struct Ending {
-    /// The values of [`ENGINE_LABELS`].
-    engine: [String; 7],
+    engine: EngineKey,
     attempt: Option<i64>,
-    pub first: i64,
+    first: i64,
     pub last: i64,
     /// The time between the last two samples, if there are two.
     pub interval: Option<i64>,
@@ -24,8 +22,8 @@ pub struct Ending {
 impl Ending {
     pub fn new(series: &Series, first: i64, before_last: Option<i64>, last: i64) -> Self {
         Self {
-            engine: ENGINE_LABELS.map(|key| series.label(key).to_owned()),
-            attempt: series.label("attempt").parse().ok(),
+            engine: series.engine_key(),
+            attempt: series.attempt(),
             first,
             last,
             interval: before_last.map(|previous| last - previous),
@@ -42,17 +40,18 @@ impl Ending {
     }
 
     /// Whether the last level lasts until `end`: the next sample is not overdue, and no successor has begun.
-    pub fn lasts_until(&self, end: i64, successors: &Successors) -> bool {
+    pub fn lasts_until(&self, plan: &Plan, end: i64, successors: &Successors) -> bool {
         let is_replaced = successors.0.get(&self.engine).is_some_and(|&(newest_start, newest_attempt)| {
             newest_start > self.last + SCRAPE_SPREAD_MS || (self.attempt.is_some() && newest_attempt > self.attempt)
         });
-        !is_replaced && self.interval.is_some_and(|interval| end - self.last <= 2 * interval)
+        !is_replaced
+            && self.interval.is_some_and(|interval| end - self.last <= 2 * interval.min(plan.longest_interval_ms()))
     }
 }
 
-/// For each engine, the latest start and the highest attempt among the selected series.
+/// For each engine, the latest start and the highest attempt among its series, selected or not.
 #[derive(Debug, Default)]
-pub struct Successors(HashMap<[String; 7], (i64, Option<i64>)>);
+pub struct Successors(HashMap<EngineKey, (i64, Option<i64>)>);
 
 impl Successors {
     pub fn note(&mut self, ending: &Ending) {

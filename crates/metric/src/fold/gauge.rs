@@ -5,6 +5,8 @@
 //! sample, the first too, shows in the step that holds it. A series with a single sample covers that
 //! sample's second, so that the series of one scrape still add up.
 //!
+//! An outage is a hole: a sample that is further than the lookback from its predecessor counts as a first one.
+//!
 //! The series are merged in time order through their cursors, so only a few samples of each are unpacked at a time.
 
 use std::sync::Arc;
@@ -72,6 +74,7 @@ fn ending(plan: &Plan, stored: &StoredSeries, scrape_starts: &[i64]) -> Option<E
         Aligned::new(stored, scrape_starts).map(|(time, _)| time).take_while(|time| *time < plan.range.to());
     let first = times.next()?;
     let (before_last, last) = times.fold((None, first), |(_, last), time| (Some(last), time));
+    let before_last = before_last.filter(|before| last - before <= plan.longest_interval_ms());
     Some(Ending::new(&stored.series, first, before_last, last))
 }
 
@@ -135,16 +138,19 @@ async fn plain_aggregate(plan: &Plan, across: Aggregation, gauges: &[Gauge], bud
 
 /// The changes of one series, in time order.
 struct Changes<'a> {
+    plan: &'a Plan,
     samples: Aligned<'a>,
     series: u32,
-    /// When the level of the next sample begins. `None` if that sample is the first, and has no weight.
-    next_start: Option<i64>,
     /// What a level begins after the sample before it: 1 ms, or nothing for an average.
     shift: i64,
-    /// The time of the last sample that counts.
-    last: i64,
-    /// When the last level ends. `None` once that change has been given.
+    /// The sample to give next, which has been read to see whether an outage lies before it.
+    ahead: Option<(i64, f64)>,
+    /// The time of the sample before that one, unless there is none or an outage lies between them.
+    previous: Option<i64>,
+    /// When the level that was just given ends, if no other follows on from it.
     end: Option<i64>,
+    /// When the last level ends, if the series is still live after its last sample.
+    live_until: Option<i64>,
 }
 
 impl Iterator for Changes<'_> {
@@ -152,38 +158,50 @@ impl Iterator for Changes<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<Change> {
-        while let Some((time, level)) = self.samples.next().filter(|(time, _)| *time <= self.last) {
-            if let Some(start) = self.next_start.replace(time + self.shift) {
-                return Some(Change { time: start, series: self.series, level: Some(level) });
-            }
+        if let Some(time) = self.end.take() {
+            return Some(Change { time, series: self.series, level: None });
         }
-        Some(Change { time: self.end.take()?, series: self.series, level: None })
+        loop {
+            let (time, level) = self.ahead?;
+            self.ahead = self.samples.next().filter(|(next, _)| *next < self.plan.range.to());
+            let goes_on = self.ahead.is_some_and(|(next, _)| next - time <= self.plan.longest_interval_ms());
+            let (start, end) = match std::mem::replace(&mut self.previous, goes_on.then_some(time)) {
+                Some(previous) => (previous + self.shift, time + self.shift),
+                None if goes_on && self.shift > 0 => (time, time + self.shift),
+                None if !goes_on && time >= self.plan.range.from() => second_of(time),
+                None => continue,
+            };
+            if !goes_on {
+                self.end = Some(self.live_until.filter(|_| self.ahead.is_none()).unwrap_or(end));
+            }
+            return Some(Change { time: start, series: self.series, level: Some(level) });
+        }
     }
 }
 
+/// The start and the end of the second that holds `time`.
+fn second_of(time: i64) -> (i64, i64) {
+    let start = time - time.rem_euclid(1000);
+    (start, start + 1000)
+}
+
 /// Boxed, because merging them moves them about.
-fn changes<'a>(plan: &Plan, over: OverTime, gauges: &'a [Gauge], successors: &Successors) -> Vec<Box<Changes<'a>>> {
+fn changes<'a>(plan: &'a Plan, over: OverTime, gauges: &'a [Gauge], successors: &Successors) -> Vec<Box<Changes<'a>>> {
     let shift = i64::from(over != OverTime::Avg);
-    // When the series' first level begins, and when its last ends unless it is still live.
-    let span = |ending: &Ending| match ending.interval {
-        Some(_) => Some(((shift > 0).then_some(ending.first), ending.last + shift)),
-        None if ending.last >= plan.range.from() => {
-            let second = ending.last - ending.last.rem_euclid(1000);
-            Some((Some(second), second + 1000))
-        }
-        None => None,
+    let own_end = |ending: &Ending| match ending.interval {
+        Some(_) => Some(ending.last + shift),
+        None => (ending.last >= plan.range.from()).then(|| second_of(ending.last).1),
     };
     // Replicas stop one after another, and the last total should not be that of the last to stop.
-    let group_end =
-        gauges.iter().filter_map(|gauge| Some(span(&gauge.ending)?.1)).max().filter(|_| over == OverTime::Last);
+    let group_end = gauges.iter().filter_map(|gauge| own_end(&gauge.ending)).max().filter(|_| over == OverTime::Last);
     let of_gauge = |(series, gauge): (u32, &'a Gauge)| {
-        let (ending, (next_start, own_end)) = (&gauge.ending, span(&gauge.ending)?);
-        let extended =
-            [Some(plan.range.to()), group_end].into_iter().flatten().find(|end| ending.lasts_until(*end, successors));
-        let end = Some(extended.unwrap_or(own_end));
-        Some(Box::new(Changes { samples: gauge.samples(), series, next_start, shift, last: ending.last, end }))
+        let mut ends = [Some(plan.range.to()), group_end].into_iter().flatten();
+        let live_until = ends.find(|end| gauge.ending.lasts_until(plan, *end, successors));
+        let mut samples = gauge.samples();
+        let ahead = samples.next();
+        Box::new(Changes { plan, samples, series, shift, ahead, previous: None, end: None, live_until })
     };
-    (0..).zip(gauges).filter_map(of_gauge).collect()
+    (0..).zip(gauges).map(of_gauge).collect()
 }
 
 fn join(across: Aggregation, a: f64, b: f64) -> f64 {

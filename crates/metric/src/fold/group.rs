@@ -5,6 +5,7 @@ use finelog_model::read::StoredSeries;
 use super::ending::Ending;
 use super::gauge::Gauge;
 use super::sums::{self, Sums};
+use super::total::Presence;
 use crate::bare_lines::Points;
 use crate::plan::Plan;
 
@@ -25,6 +26,8 @@ pub struct Group {
     pub columns: Vec<(Column, Sums)>,
     /// How each counter ended, and its last delta per millisecond.
     pub last_rates: Vec<(Ending, Option<f64>)>,
+    /// When each counter was seen, and the first value that counts if its process is a successor.
+    pub presences: Vec<Presence>,
     /// Gauges as they arrive. Once all are in, they become `gauges`.
     pub stored_gauges: Vec<StoredSeries>,
     pub gauges: Vec<Gauge>,

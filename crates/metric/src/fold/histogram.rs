@@ -64,7 +64,7 @@ pub async fn read(
         if total <= 0.0 {
             continue;
         }
-        let mut note = |bucket: &Bucket| answer.caveats.read_from(statistic, bucket.lower, bucket.upper);
+        let mut note = |bucket: &Bucket| answer.caveats.read_from(statistic, labels, bucket.lower, bucket.upper);
         match statistic {
             Statistic::Quantiles { quantiles, bounds } => {
                 for rank in quantiles.iter().map(|quantile| quantile * total) {
@@ -95,7 +95,9 @@ pub async fn read(
             line.points.extend(value.map(|value| (time, value)));
         }
     }
-    answer.caveats.mixed_bounds |= shared.len() < bounds && lines.iter().any(|line| !line.points.is_empty());
+    if shared.len() < bounds && lines.iter().any(|line| !line.points.is_empty()) {
+        answer.caveats.mixed_bounds(labels);
+    }
     answer.lines.extend(lines);
     Ok(())
 }

@@ -11,6 +11,7 @@ mod group;
 mod histogram;
 mod observation;
 mod sums;
+mod total;
 
 use std::collections::BTreeMap;
 
@@ -21,15 +22,20 @@ use finelog_model::error::Result;
 use finelog_series::{Producer, for_each_producer};
 use futures::TryStreamExt;
 use group::{Column, Group};
+pub use total::Births;
+use total::Successions;
 
 use crate::bare_lines::{BareLine, BareLines, POINT_BYTES, Points};
 use crate::plan::{Operation, Plan, Statistic};
-use crate::survey::Tally;
+use crate::tally::Tally;
 
 /// What all producers have contributed, by the values of the labels that the plan groups by.
 pub struct Folded {
     groups: BTreeMap<Vec<String>, Group>,
+    /// The processes that a filter hides, grouped alike.
+    hidden: BTreeMap<Vec<String>, Group>,
     successors: Successors,
+    successions: Successions,
     /// Pays for the groups.
     memory: Reservation,
     /// Pays for the samples of gauges, which are read again when they are combined.
@@ -40,15 +46,18 @@ pub struct Folded {
 pub async fn fold(
     plan: &Plan,
     producers: Vec<Producer>,
+    births: Births,
     samples: Reservation,
     budget: &Budget,
 ) -> Result<(Folded, Vec<Tally>)> {
-    let (shared_plan, shared_budget) = (plan.clone(), budget.clone());
+    let (shared_plan, shared_budget, filters) = (plan.clone(), budget.clone(), plan.scan_filters());
     let mut outcomes = for_each_producer(producers, move |producer| {
-        Unpacked::new(producer, &shared_plan, &shared_budget)?.fold(&shared_plan, &shared_budget)
+        Unpacked::new(producer, &filters, &shared_budget)?.fold(&shared_plan, &births, &shared_budget)
     });
     let mut folded = Folded {
         groups: BTreeMap::new(),
+        hidden: BTreeMap::new(),
+        successions: Successions::default(),
         successors: Successors::default(),
         memory: budget.reservation(),
         _samples: None,
@@ -61,7 +70,7 @@ pub async fn fold(
     }
     if matches!(plan.operation, Operation::Gauge(..)) {
         folded._samples = Some(samples);
-        for group in folded.groups.values_mut() {
+        for group in folded.groups.values_mut().chain(folded.hidden.values_mut()) {
             group.gauges =
                 gauge::prepare(plan, std::mem::take(&mut group.stored_gauges), &mut folded.memory, budget).await?;
             for gauge in &group.gauges {
@@ -75,7 +84,7 @@ pub async fn fold(
 /// The tallies that [`fold`] gives, without the fold.
 pub async fn tally(plan: &Plan, producers: Vec<Producer>, budget: &Budget) -> Result<Vec<Tally>> {
     let (plan, budget) = (plan.clone(), budget.clone());
-    for_each_producer(producers, move |producer| Ok(Unpacked::new(producer, &plan, &budget)?.tallies(&plan)))
+    for_each_producer(producers, move |producer| Ok(Unpacked::new(producer, &plan.filters, &budget)?.tallies(&plan)))
         .try_concat()
         .await
 }
@@ -85,7 +94,8 @@ impl Folded {
         if producer.contributions.is_empty() {
             return Ok(());
         }
-        let group = self.groups.entry(producer.labels).or_default();
+        let groups = if producer.is_selected { &mut self.groups } else { &mut self.hidden };
+        let group = groups.entry(producer.labels).or_default();
         let before = group.points();
         for contribution in producer.contributions {
             match contribution {
@@ -93,6 +103,10 @@ impl Folded {
                 Contribution::LastRate(ending, per_ms) => {
                     self.successors.note(&ending);
                     group.last_rates.push((ending, per_ms));
+                }
+                Contribution::Presence(presence) => {
+                    self.successions.note(&presence);
+                    group.presences.push(presence);
                 }
                 Contribution::Gauge(stored) => group.stored_gauges.push(stored),
                 Contribution::Observations(mut more) => group.observations.append(&mut more),
@@ -114,6 +128,7 @@ impl Folded {
             let mut only = |points| answer.lines.push(BareLine { labels: labels.clone(), points });
             match &plan.operation {
                 Operation::Increase | Operation::Lifetime => only(group.take(Column::Total, plan)),
+                Operation::Total => only(total(plan, group, &self.successions)),
                 Operation::Rate => only(rate(plan, group, &self.successors)),
                 Operation::Gauge(over, across) => {
                     only(gauge::combine(plan, *over, *across, &group.gauges, &self.successors, budget).await?)
@@ -144,10 +159,19 @@ fn mean(plan: &Plan, mut group: Group) -> Points {
     pairs.filter(|(_, (_, count))| *count > 0.0).map(|((time, total), (_, count))| (time, total / count)).collect()
 }
 
+fn total(plan: &Plan, mut group: Group, successions: &Successions) -> Points {
+    for presence in std::mem::take(&mut group.presences) {
+        if let Some(work) = successions.first_work(plan, &presence) {
+            group.column(Column::Total).add(work);
+        }
+    }
+    group.take(Column::Total, plan)
+}
+
 fn rate(plan: &Plan, mut group: Group, successors: &Successors) -> Points {
     let mut totals = group.take(Column::Total, plan);
     for (ending, per_ms) in &group.last_rates {
-        if let Some(per_ms) = per_ms.filter(|_| ending.lasts_until(plan.range.to(), successors)) {
+        if let Some(per_ms) = per_ms.filter(|_| ending.lasts_until(plan, plan.range.to(), successors)) {
             sums::add(&mut totals, sums::spread_level(plan, ending.last, plan.range.to(), per_ms));
         }
     }

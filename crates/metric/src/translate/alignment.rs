@@ -7,7 +7,8 @@ use super::writer::{SERIES, Writer};
 
 /// Replaces the samples' times, and leaves out the scrapes that begin after the range.
 pub fn write(sql: &mut Writer<'_>) {
-    let process = ["origin_cluster", "service", "resource_attributes_json"];
+    let mut process = vec!["origin_cluster", "service", "resource_attributes_json"];
+    process.extend(sql.selects_processes().map(|_| "is_selected"));
     let select = format!(
         "SELECT *, timestamp_ms - LAG(timestamp_ms)\n    {} AS pause_ms\n  FROM {}",
         sql.over(false, &process, "timestamp_ms, previous_timestamp_ms DESC NULLS LAST"),

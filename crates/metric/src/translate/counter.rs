@@ -5,17 +5,18 @@ use super::writer::Writer;
 
 pub fn increase(sql: &mut Writer<'_>) {
     sql.samples(&sql.in_range(), &[&sql.step_of("timestamp_ms"), "delta"], Some("delta IS NOT NULL"));
-    total(sql, "delta");
+    sum(sql, "delta");
 }
 
 pub fn lifetime(sql: &mut Writer<'_>) {
     let step = sql.step_of(&format!("GREATEST(timestamp_ms, {})", sql.from));
     let bounds = format!("{}, {}, 0", sql.plan.range.from().min(0), sql.to);
     sql.samples(&bounds, &[&step, "increment"], Some("increment IS NOT NULL"));
-    total(sql, "increment");
+    sum(sql, "increment");
 }
 
-fn total(sql: &mut Writer<'_>, column: &str) {
+/// Adds up `column` in each step.
+pub fn sum(sql: &mut Writer<'_>, column: &str) {
     let select =
         format!("SELECT {}SUM({column}) AS value\n  FROM {}\n  {}", sql.by_step(), sql.last, sql.group_by_step(&[]));
     sql.stage("totals", "", select);
@@ -33,7 +34,7 @@ pub fn rate(sql: &mut Writer<'_>) {
   FROM {}
   WHERE delta IS NOT NULL",
         sql.by(),
-        endings::lasts_until(&sql.to),
+        endings::lasts_until(sql, &sql.to, "previous_timestamp_ms"),
         sql.to,
         sql.last
     );

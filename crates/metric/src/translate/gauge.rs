@@ -1,7 +1,7 @@
 //! The gauge functions as SQL: series are combined at each moment, and the moments over each step.
 
 use super::endings;
-use super::writer::Writer;
+use super::writer::{SERIES, Writer};
 use crate::plan::OverTime;
 use crate::query::Aggregation;
 
@@ -49,16 +49,25 @@ pub fn write(sql: &mut Writer<'_>, over: OverTime, across: Aggregation) {
 /// The time that each sample stands for. `fold/gauge.rs` gives the reasons.
 fn spans(sql: &mut Writer<'_>, over: OverTime) {
     endings::samples(sql, "value", None);
+    let longest = sql.plan.longest_interval_ms();
+    let select = format!(
+        "SELECT *, CASE WHEN timestamp_ms - previous_timestamp_ms <= {longest} THEN previous_timestamp_ms END AS since_ms,
+    COALESCE(LEAD(timestamp_ms) OVER (PARTITION BY {SERIES} ORDER BY timestamp_ms)
+      - timestamp_ms > {longest}, TRUE) AS stops
+  FROM {}",
+        sql.last
+    );
+    sql.stage("stretches", "Samples that are further apart than the lookback have an outage between them.", select);
     let (by, second) = (sql.by(), "timestamp_ms - timestamp_ms % 1000");
-    let (shift, keeps_first) = if over == OverTime::Avg { ("", "is_last AND ") } else { (" + 1", "") };
+    let (shift, keeps_first) = if over == OverTime::Avg { ("", "stops AND ") } else { (" + 1", "") };
     let select = format!(
         "SELECT *,
-    CASE WHEN previous_timestamp_ms IS NOT NULL THEN previous_timestamp_ms{shift}
-      WHEN is_last THEN {second} ELSE timestamp_ms END AS start_ms,
-    CASE WHEN previous_timestamp_ms IS NULL AND is_last THEN {second} + 1000
+    CASE WHEN since_ms IS NOT NULL THEN since_ms{shift}
+      WHEN stops THEN {second} ELSE timestamp_ms END AS start_ms,
+    CASE WHEN since_ms IS NULL AND stops THEN {second} + 1000
       ELSE timestamp_ms{shift} END AS own_end_ms
   FROM {}
-  WHERE previous_timestamp_ms IS NOT NULL OR ({keeps_first}timestamp_ms >= {})",
+  WHERE since_ms IS NOT NULL OR ({keeps_first}timestamp_ms >= {})",
         sql.last, sql.from
     );
     sql.stage(
@@ -66,12 +75,12 @@ fn spans(sql: &mut Writer<'_>, over: OverTime) {
         "A sample stands for the time since its predecessor, and a lone one for its second.",
         select,
     );
-    let mut ending = format!("WHEN {} THEN {}", endings::lasts_until(&sql.to), sql.to);
+    let mut ending = format!("WHEN {} THEN {}", endings::lasts_until(sql, &sql.to, "since_ms"), sql.to);
     if over == OverTime::Last {
         let select =
             format!("SELECT *, MAX(own_end_ms) {} AS group_end_ms\n  FROM {}", sql.over(false, &[], ""), sql.last);
         sql.stage("horizons", "", select);
-        ending += &format!("\n      WHEN {} THEN group_end_ms", endings::lasts_until("group_end_ms"));
+        ending += &format!("\n      WHEN {} THEN group_end_ms", endings::lasts_until(sql, "group_end_ms", "since_ms"));
     }
     let select = format!(
         "SELECT {by}value AS level, start_ms,\n    CASE {ending}\n      ELSE own_end_ms END AS end_ms\n  FROM {}",

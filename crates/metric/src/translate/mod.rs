@@ -6,6 +6,7 @@ mod endings;
 mod gauge;
 mod histogram;
 mod observation;
+mod total;
 mod writer;
 
 pub use writer::Purpose;
@@ -18,6 +19,7 @@ pub fn translate(plan: &Plan, purpose: Purpose, prefix: &str) -> String {
     let mut sql = Writer::new(plan, purpose, prefix);
     match &plan.operation {
         Operation::Increase => counter::increase(&mut sql),
+        Operation::Total => total::write(&mut sql),
         Operation::Lifetime => counter::lifetime(&mut sql),
         Operation::Rate => counter::rate(&mut sql),
         Operation::Gauge(over, across) => gauge::write(&mut sql, *over, *across),

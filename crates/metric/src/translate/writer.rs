@@ -7,7 +7,7 @@ use finelog_model::time::{SCRAPE_SPREAD_MS, Step};
 use itertools::Itertools;
 
 use crate::bare_lines::column_name;
-use crate::plan::{Operation, Plan, Statistic};
+use crate::plan::{Operation, Plan, Statistic, selects_processes};
 
 /// What the SQL is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,10 @@ pub enum Purpose {
 
 /// The columns that tell apart the series of one name.
 pub const SERIES: &str = "origin_cluster, service, resource_attributes_json, attributes_json";
+
+const HIDDEN_PROCESSES: &str = "\
+-- A SQL query's filters also hide the processes that came before and after the selected ones.
+-- So where a selected process begins or ends, this SQL can differ from the metric query.\n";
 
 /// A chain of CTEs. The last has `step_ms` unless the plan is instant, the labels, and `value`.
 pub struct Writer<'a> {
@@ -72,19 +76,37 @@ impl<'a> Writer<'a> {
         let (names, types) = self.plan.rows();
         let mut conditions =
             vec![one_of("name", names), one_of("sample_type", types.iter().map(|sample_type| sample_type.name()))];
-        conditions.extend(label_sql::conditions(self.filters, Columns::View));
+        conditions.extend(label_sql::conditions(self.filters_of_engines(), Columns::View));
         conditions.extend(condition.map(String::from));
         let groups = self.plan.group_by.iter().zip(&self.groups);
         let groups = groups.map(|(key, column)| format!("{} AS {column}", label_sql::value(key, Columns::View)));
         let columns =
             groups.chain(columns.iter().filter(|column| !column.is_empty()).map(ToString::to_string)).join(",\n    ");
-        // Not through `stage`, which tidies lines: a label's value may hold blank ones.
-        self.last = format!("{}samples", self.prefix);
-        self.stages.push(format!(
-            "{} AS (\n  SELECT {columns}\n  FROM {DELTAS_VIEW}({bounds})\n  WHERE {}\n)",
-            self.last,
-            conditions.join("\n    AND ")
-        ));
+        let select =
+            format!("SELECT {columns}\n  FROM {DELTAS_VIEW}({bounds})\n  WHERE {}", conditions.join("\n    AND "));
+        self.verbatim_stage("samples", &select);
+    }
+
+    /// Adds a stage without tidying its lines, since a label's value may hold blank ones.
+    pub fn verbatim_stage(&mut self, name: &str, select: &str) {
+        self.last = format!("{}{name}", self.prefix);
+        self.stages.push(format!("{} AS (\n  {select}\n)", self.last));
+    }
+
+    fn is_applied_later(&self, filter: &Filter) -> bool {
+        self.plan.compares_processes() && selects_processes(filter)
+    }
+
+    /// The filters that can be applied as the samples are read.
+    pub fn filters_of_engines(&self) -> impl Iterator<Item = &Filter> {
+        self.filters.iter().filter(|filter| !self.is_applied_later(filter))
+    }
+
+    /// The condition of the other filters, if there are any. It must wait until an engine's processes have been compared.
+    pub fn selects_processes(&self) -> Option<String> {
+        let conditions =
+            label_sql::conditions(self.filters.iter().filter(|filter| self.is_applied_later(filter)), Columns::View);
+        (!conditions.is_empty()).then(|| conditions.join(" AND "))
     }
 
     /// The view's arguments for the samples in the range.
@@ -197,8 +219,10 @@ impl<'a> Writer<'a> {
         {
             columns.push("is_mixed AS __mixed, lower_bound AS __lower, upper_bound AS __upper".into());
         }
+        let hides_processes = self.plan.scan_filters().len() < self.plan.filters.len();
+        let comment = if hides_processes && matches!(purpose, Purpose::Editing { .. }) { HIDDEN_PROCESSES } else { "" };
         format!(
-            "WITH {}\nSELECT {}\nFROM {}\nWHERE value IS NOT NULL{order}",
+            "{comment}WITH {}\nSELECT {}\nFROM {}\nWHERE value IS NOT NULL{order}",
             self.stages.join(",\n"),
             columns.join(", "),
             self.last

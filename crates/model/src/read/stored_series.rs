@@ -47,6 +47,14 @@ impl StoredSeries {
         ends.minmax().into_option()
     }
 
+    /// The value of the last sample. It unpacks no other.
+    pub fn last_value(&self) -> Option<f64> {
+        let (chunk, positions) = self.slices.iter().max_by_key(|(chunk, positions)| chunk.time(positions.end - 1))?;
+        let mut last = Samples::default();
+        chunk.append_to(positions.end - 1..positions.end, &mut last);
+        last.values.pop()
+    }
+
     /// Takes the samples of `other`, which is the same series, or another spelling of it.
     pub fn merge(&mut self, other: &mut Self) {
         self.slices.append(&mut other.slices);

@@ -6,7 +6,7 @@ use finelog_model::error::{Error, Result};
 use finelog_model::label_sql::{self, Columns, DELTAS_VIEW, STEPS_VIEW};
 use finelog_model::labels::Filter;
 use finelog_model::quote::{identifier, integer};
-use finelog_model::time::{MAX_TIME_MS, TimeRange};
+use finelog_model::time::{AbsurdTime, Epoch, MAX_TIME_MS, TimeRange, format_time, now_ms};
 use finelog_store::schema::TELEMETRY_TABLE;
 
 use super::statement::{Reference, Statement};
@@ -27,6 +27,8 @@ pub struct Expansion<'a> {
     pub views: Views,
     /// What `telemetry_v1` stands for.
     pub table: &'a str,
+    /// The SQL of the relation that the views read, which may join several tables.
+    pub vllm_rows: &'a str,
     /// The telemetry tables that the statement reads under their own names.
     pub telemetry_tables: &'a BTreeSet<String>,
     pub range: TimeRange,
@@ -74,7 +76,7 @@ impl Expansion<'_> {
                     Views::Plain => {
                         let names = reference.hints.names.as_ref();
                         let view =
-                            PlainDeltas { table: self.table, range, lookback_ms, names, filters: &scan_filters() }
+                            PlainDeltas { rows: self.vllm_rows, range, lookback_ms, names, filters: &scan_filters() }
                                 .sql();
                         format!("(\n{view}\n)")
                     }
@@ -88,7 +90,7 @@ impl Expansion<'_> {
                         let view = format!("{STEPS_VIEW}({}, {})", integer(range.from()), integer(range.to()));
                         restricted(view, Columns::View)
                     }
-                    Views::Plain => format!("(\n{}\n)", steps_sql::sql(self.table, range, &scan_filters())),
+                    Views::Plain => format!("(\n{}\n)", steps_sql::sql(self.vllm_rows, range, &scan_filters())),
                 }
             }
             TELEMETRY_TABLE => restricted(identifier(self.table), Columns::Stored),
@@ -101,8 +103,10 @@ impl Expansion<'_> {
     fn bounds(&self, arguments: &[Option<i64>]) -> Result<(TimeRange, i64)> {
         match arguments.iter().copied().collect::<Option<Vec<i64>>>().as_deref() {
             Some([]) => Ok((self.range, self.lookback_ms)),
-            Some(&[from, to]) => Ok((clamped(DELTAS_VIEW, from, to)?, self.lookback_ms)),
-            Some(&[from, to, lookback_ms @ 0..=MAX_TIME_MS]) => Ok((clamped(DELTAS_VIEW, from, to)?, lookback_ms)),
+            Some(&[from, to]) => Ok((self.view_range(DELTAS_VIEW, from, to)?, self.lookback_ms)),
+            Some(&[from, to, lookback_ms @ 0..=MAX_TIME_MS]) => {
+                Ok((self.view_range(DELTAS_VIEW, from, to)?, lookback_ms))
+            }
             _ => Err(Error::invalid(format!(
                 "write {DELTAS_VIEW}(from, to) or {DELTAS_VIEW}(from, to, lookback), with constants in milliseconds or RFC 3339 times"
             ))),
@@ -112,15 +116,35 @@ impl Expansion<'_> {
     fn steps_range(&self, arguments: &[Option<i64>]) -> Result<TimeRange> {
         match *arguments {
             [] => Ok(self.range),
-            [Some(from), Some(to)] => clamped(STEPS_VIEW, from, to),
+            [Some(from), Some(to)] => self.view_range(STEPS_VIEW, from, to),
             _ => Err(Error::invalid(format!(
                 "write {STEPS_VIEW}(from, to), with constants in milliseconds or RFC 3339 times"
             ))),
         }
     }
+
+    /// The range that a view's arguments give. A huge number stands for "all".
+    ///
+    /// An epoch in another unit is refused and not converted, because the SQL around it counts milliseconds too.
+    fn view_range(&self, view: &str, from: i64, to: i64) -> Result<TimeRange> {
+        // Rows that were stored in the wrong unit put the query's own range in 1970, and macros pass that range on.
+        let range_is_alike = [self.range.from(), self.range.to()].into_iter().any(|end| in_wrong_unit(end).is_some());
+        for number in [from, to] {
+            if let Some(Epoch { ms, unit }) = in_wrong_unit(number).filter(|_| !range_is_alike) {
+                return Err(Error::invalid(format!(
+                    "{view} takes milliseconds, but {number} looks like epoch {unit}: write {ms} or '{}'",
+                    format_time(ms)
+                )));
+            }
+        }
+        TimeRange::new(from.max(-MAX_TIME_MS), to.min(MAX_TIME_MS)).map_err(|error| error.within(view))
+    }
 }
 
-/// Lets a huge number stand for "all".
-fn clamped(view: &str, from: i64, to: i64) -> Result<TimeRange> {
-    TimeRange::new(from.max(-MAX_TIME_MS), to.min(MAX_TIME_MS)).map_err(|error| error.within(view))
+/// The time that `number` was meant to be, if it is plainly an epoch in another unit than milliseconds.
+fn in_wrong_unit(number: i64) -> Option<Epoch> {
+    let epoch = Epoch::recognise(number as f64).filter(|epoch| epoch.ms != number)?;
+    let is_round = number.to_string().trim_end_matches('0').len() == 1;
+    let means_all = number > MAX_TIME_MS && (is_round || AbsurdTime::of(epoch.ms, now_ms()).is_some());
+    (!means_all).then_some(epoch)
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use finelog_model::label_sql::{self, Columns, is_sample};
 use finelog_model::labels::Filter;
 use finelog_model::names;
-use finelog_model::quote::{INFINITY, identifier, integer, literal, one_of};
+use finelog_model::quote::{INFINITY, integer, literal, one_of};
 use finelog_model::series::{PRODUCER_PATTERN, varies_within_producer};
 use finelog_model::time::{SCRAPE_SPREAD_MS, TimeRange};
 use finelog_series::begins_burst_sql;
@@ -18,7 +18,8 @@ use itertools::Itertools;
 
 /// The view's rows for a range. It may have rows outside `names` and `filters`, but lacks none inside.
 pub struct PlainDeltas<'a> {
-    pub table: &'a str,
+    /// The SQL of the relation that holds the stored rows.
+    pub rows: &'a str,
     pub range: TimeRange,
     pub lookback_ms: i64,
     /// Canonical names. `None` means all.
@@ -68,7 +69,7 @@ impl PlainDeltas<'_> {
             by_prefix(|_, prefix| format!("substr(name, {})", prefix.len() + 1)),
             by_prefix(|index, _| (index + 1).to_string()),
             literal(RAY_PREFIX),
-            identifier(self.table),
+            self.rows,
             conditions.join("\n    AND ")
         )
     }
@@ -141,12 +142,14 @@ deltas_produced AS (
     )
 }
 
-/// Keeps a producer's newest spelling, and one of each repeated delivery.
+/// Keeps a producer's newest spelling, and one of each repeated delivery. An occurrence without ids repeats no other.
 fn deduplicated() -> String {
     let if_occurrence = |column: &str| format!("CASE WHEN sample_type IN ('delta', 'observation') THEN {column} END");
     format!(
         "deltas_aged AS (
-  SELECT *, age = MIN(age) OVER (PARTITION BY producer) AS is_newest FROM deltas_produced),
+  SELECT *, age = MIN(age) OVER (PARTITION BY producer) AS is_newest,
+    ROW_NUMBER() OVER (PARTITION BY producer) AS nth_row
+  FROM deltas_produced),
 deltas_spanned AS (
   SELECT *, MIN(CASE WHEN is_newest THEN timestamp_ms END) OVER (PARTITION BY producer) AS newest_from_ms,
     MAX(CASE WHEN is_newest THEN timestamp_ms END) OVER (PARTITION BY producer) AS newest_to_ms
@@ -159,9 +162,11 @@ deltas_samples AS (
   GROUP BY producer, name, le, timestamp_ms, sample_type, {SERIES},
     {},
     {},
+    {},
     {})",
         if_occurrence("batch_id"),
         if_occurrence("COALESCE(record_index, deltas_spanned.seq)"),
+        if_occurrence("CASE WHEN COALESCE(record_index, deltas_spanned.seq) IS NULL THEN nth_row END"),
         if_occurrence("deltas_spanned.value")
     )
 }
@@ -198,12 +203,22 @@ deltas_timed AS (
     CASE WHEN sample_type = 'component' THEN MIN(timestamp_ms) OVER (PARTITION BY producer, burst, scrape)
       ELSE timestamp_ms END AS scrape_ms,
     COUNT(*) OVER (PARTITION BY producer, burst, scrape) AS scrape_rows,
-    MAX(prior_ms) OVER (PARTITION BY producer, burst, scrape) AS latest_prior_ms
+    MAX(prior_ms) OVER (PARTITION BY producer, burst, scrape) AS latest_prior_ms,
+    COUNT(le) OVER (PARTITION BY producer, burst, scrape) AS buckets,
+    COUNT(CASE WHEN prior_ms IS NULL THEN le END) OVER (PARTITION BY producer, burst, scrape) AS new_buckets,
+    COALESCE(MAX(le) OVER (PARTITION BY producer, burst, scrape) = {INFINITY}, FALSE) AS has_top
   FROM deltas_numbered),
-deltas_lived AS (
-  SELECT *, SUM(CASE WHEN sample_type = 'component' AND ends_with(name, '_count') AND value < prior_value THEN 1 ELSE 0 END)
-      OVER (PARTITION BY producer ORDER BY scrape_ms) AS life
+deltas_rebounded AS (
+  SELECT *, has_top AND new_buckets > 0
+      AND (ROW_NUMBER() OVER (PARTITION BY producer, name, le, has_top ORDER BY timestamp_ms) > 2
+        OR LAG(buckets) OVER (PARTITION BY producer, name, le, has_top ORDER BY timestamp_ms) + new_buckets > buckets)
+      AS has_new_bounds
   FROM deltas_timed),
+deltas_lived AS (
+  SELECT *, SUM(CASE WHEN sample_type = 'component' AND ends_with(name, '_count')
+        AND (value < prior_value OR has_new_bounds) THEN 1 ELSE 0 END)
+      OVER (PARTITION BY producer ORDER BY scrape_ms) AS life
+  FROM deltas_rebounded),
 deltas_ranked AS (
   SELECT *, DENSE_RANK() OVER (PARTITION BY producer, life ORDER BY name, le) AS component FROM deltas_lived),
 deltas_laid_out AS (

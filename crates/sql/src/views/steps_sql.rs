@@ -2,14 +2,15 @@
 
 use finelog_model::label_sql::{self, Columns};
 use finelog_model::labels::Filter;
-use finelog_model::quote::{identifier, integer, literal};
+use finelog_model::quote::{integer, literal};
 use finelog_model::time::TimeRange;
 use finelog_series::steps::{COUNTS, STEP_ROW};
 
 /// A repeat is told by its engine, time and numbers: a server gives a resent step a new `record_index`.
 ///
 /// The long JSON columns are aggregates and not keys, so that they cost nothing unless they are read.
-pub fn sql(table: &str, range: TimeRange, filters: &[Filter]) -> String {
+/// `rows` is the SQL of the relation that holds the stored rows.
+pub fn sql(rows: &str, range: TimeRange, filters: &[Filter]) -> String {
     let [service, kind, name] = STEP_ROW.map(literal);
     let mut conditions = vec![
         format!("service = {service} AND kind = {kind} AND name = {name}"),
@@ -37,7 +38,7 @@ GROUP BY {keys}, origin_cluster, job_id, replica",
         label_sql::value("cluster", Columns::Stored),
         label_sql::json("job_id"),
         label_sql::value("replica", Columns::Stored),
-        identifier(table),
+        rows,
         conditions.join("\n    AND ")
     )
 }

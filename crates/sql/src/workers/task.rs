@@ -19,6 +19,7 @@ use super::protocol::PlanNode;
 use super::windows;
 use crate::damaged_file::RecentFiles;
 use crate::readers::Readers;
+use crate::time_adapter::TimeAdapters;
 
 pub fn prepare(plan: PlanNode, store: &Arc<Store>) -> Result<PlanNode> {
     let plan = plan.transform_up(|node| read_from(store, node)).data()?;
@@ -37,7 +38,7 @@ fn interruptible(node: PlanNode) -> Transformed<PlanNode> {
     if is_prolific { Transformed::yes(GuardNode::guarding(node)) } else { Transformed::no(node) }
 }
 
-/// A scan's readers are not part of its serialized form.
+/// A scan's readers and adapters are not part of its serialized form.
 fn read_from(store: &Arc<Store>, node: PlanNode) -> Result<Transformed<PlanNode>> {
     let refuse = || Fault::from(Error::invalid("a worker only reads Parquet files")).carried();
     if node.is::<DataSinkExec>() {
@@ -47,8 +48,12 @@ fn read_from(store: &Arc<Store>, node: PlanNode) -> Result<Transformed<PlanNode>
     let Some(scan): Option<&FileScanConfig> = scan else { return Ok(Transformed::no(node)) };
     let source = scan.file_source().downcast_ref::<ParquetSource>().ok_or_else(refuse)?;
     // The worker's own pool limits its memory, and the coordinator cancels a task that is out of time.
-    let readers = Readers::new(Arc::clone(store), scan.file_schema(), RecentFiles::default(), Budget::unlimited());
+    let schema = scan.file_source().table_schema().table_schema();
+    let readers = Readers::new(Arc::clone(store), schema, RecentFiles::default(), Budget::unlimited());
     let source = Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(readers)));
-    let scan = FileScanConfigBuilder::from(scan.clone()).with_source(source).build();
+    let scan = FileScanConfigBuilder::from(scan.clone())
+        .with_source(source)
+        .with_expr_adapter(Some(Arc::new(TimeAdapters)))
+        .build();
     Ok(Transformed::yes(DataSourceExec::from_data_source(scan)))
 }
