@@ -1,4 +1,4 @@
-"""Measures a six-panel page through the plugin's gRPC interface, beside DuckDB and VictoriaMetrics.
+"""Measures the Serve dashboard and a six-panel page through the plugin's gRPC interface, beside DuckDB and VictoriaMetrics.
 
 It needs Linux, prints a Markdown table, and stops if the engines' answers differ.
 """
@@ -9,6 +9,7 @@ import platform
 import shutil
 from pathlib import Path
 
+import victoria
 from duck import DuckDb
 from plugin import Program
 from report import table_head, table_row
@@ -50,7 +51,7 @@ def main() -> None:
     baseline = Program("the baseline", chosen.baseline.resolve()) if chosen.baseline else None
     benchmark = Benchmark(plugin, baseline, chosen.cache, chosen.hours, chosen.runs, rivals)
     cores = len(os.sched_getaffinity(0))
-    print(f"Medians on {cores} cores ({platform.machine()}), with DuckDB {DuckDb.version}.", end=" ")
+    print(f"Medians on {cores} cores ({platform.machine()}), with DuckDB {DuckDb.version} and VictoriaMetrics {victoria.VERSION}.", end=" ")
     print(f"A day is {chosen.hours} hours.\n")
     print(table_head(baseline is not None), flush=True)
     for name in chosen.scenarios or SCENARIOS:

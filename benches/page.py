@@ -1,4 +1,4 @@
-"""The page that every engine draws, and the test that their drawings agree."""
+"""The page of six panels that every engine draws, and the test that their drawings agree."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -6,6 +6,9 @@ from typing import Literal
 
 JOB = "/bench/main"
 QUANTILES = (0.5, 0.9, 0.99)
+
+# A browser opens this many connections to one host.
+CONNECTIONS = 6
 
 # The share of steps left out of a comparison. The other engines split a scrape whose rows straddle a step's
 # edge, which ruins their quantiles on both sides of it.

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -46,7 +46,7 @@ class Plugin:
         self._settings = json.dumps({"source": str(source), "cacheMiB": CACHE_MIB, **program.settings}).encode()
 
     def load(self, view: View) -> Load:
-        requests = [self._request(_saved_query(panel), view) for panel in PANELS]
+        requests = [self._request([_saved_query(panel)], view) for panel in PANELS]
         started = time.perf_counter()
         calls = [self._query_data.future(request) for request in requests]
         replies = [call.result() for call in calls]
@@ -62,10 +62,22 @@ class Plugin:
 
     def ask(self, saved: Mapping[str, object], view: View) -> tuple[float, str]:
         """The seconds until one query's reply arrived, and its error, which is empty if it was answered."""
-        request = self._request(saved, view)
+        request = self._request([saved], view)
         started = time.perf_counter()
         reply = self._query_data(request, timeout=PATIENCE_SECONDS)
         return time.perf_counter() - started, _answer(reply).error
+
+    def send(self, queries: Sequence[Mapping[str, object]], view: View) -> bytes:
+        """One call with all of a panel's queries. `tables` reads its reply."""
+        return bytes(self._query_data(self._request(queries, view), timeout=PATIENCE_SECONDS))
+
+    def tables(self, reply: bytes, what: str) -> list[pa.Table]:
+        """The frames of a reply that has no error."""
+        answers = _protocol().QueryDataResponse.FromString(reply).responses.values()
+        for answer in answers:
+            if answer.error:
+                raise SystemExit(f"{self._name} failed on {what}: {answer.error}")
+        return [pa.ipc.open_file(frame).read_all() for answer in answers for frame in answer.frames]
 
     def seconds_until_idle(self) -> float:
         started = quiet_since = time.perf_counter()
@@ -88,18 +100,21 @@ class Plugin:
         user, system = after_name[11:13]
         return int(user) + int(system)
 
-    def _request(self, saved: Mapping[str, object], view: View) -> bytes:
-        query = {
-            "refId": "A",
-            "queryType": saved["queryType"],
-            "maxDataPoints": 2000,
-            "intervalMS": view.step,
-            "timeRange": {"fromEpochMS": view.start, "toEpochMS": view.end},
-            "json": json.dumps(saved).encode(),
-        }
+    def _request(self, saved: Sequence[Mapping[str, object]], view: View) -> bytes:
+        queries = [
+            {
+                "refId": query.get("refId", "A"),
+                "queryType": query["queryType"],
+                "maxDataPoints": 2000,
+                "intervalMS": view.step,
+                "timeRange": {"fromEpochMS": view.start, "toEpochMS": view.end},
+                "json": json.dumps(query).encode(),
+            }
+            for query in saved
+        ]
         settings = {"id": 1, "uid": "benchmark", "name": "Finelog", "jsonData": self._settings}
         context = {"orgId": 1, "pluginId": "finelog-vllm-datasource", "dataSourceInstanceSettings": settings}
-        return bytes(_protocol().QueryDataRequest(pluginContext=context, queries=[query]).SerializeToString())
+        return bytes(_protocol().QueryDataRequest(pluginContext=context, queries=queries).SerializeToString())
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,9 +12,12 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
+import dashboard
+import dashboard_promql
+import steps
 import victoria
 from duck import DuckDb
-from page import Load, View, check_agreement
+from page import CONNECTIONS, Load, View, check_agreement
 from plugin import CACHE_MIB, Program, launched
 from report import Figure, Measured
 from stores import LATE_SEGMENTS, Store, simulated_store
@@ -23,6 +27,7 @@ T = TypeVar("T")
 STEP_MS = 120_000
 HOUR_MS = 3_600_000
 MEMORY_MIB = 300
+STEPS_MEMORY_MIB = 400
 TIMEOUT_SECONDS = 1
 # How long a query may go on after its timeout.
 OVERRUN_SECONDS = 1
@@ -110,6 +115,10 @@ class Benchmark:
             check_agreement("DuckDB", load, session.loads[load.view])
         return median(load.seconds for load in loads[1:])
 
+    @cached_property
+    def day_duckdb_seconds(self) -> float | None:
+        return self.duckdb_seconds(self.day, self.day_session)
+
     def refreshes(self) -> list[list[Load]]:
         """Each program's loads of the page as it moves on a step at a time, just after a new segment has landed."""
         view = whole(self.day)
@@ -153,18 +162,64 @@ def unseen_views(view: View) -> list[View]:
     return [view.restepped(view.step * per_120 // 120) for per_120 in (121, 119, 122, 118, 123, 117, 124)]
 
 
+def serve(benchmark: Benchmark) -> Iterator[Figure]:
+    """The baseline is left out, since its own dashboard asks other queries."""
+    day = whole(benchmark.day)
+    # Each range is one that the process has not seen, and gives every panel another step.
+    views = [day, *(View(day.start + nth * 61_000, day.end - nth * 43_000, day.step) for nth in range(1, 8))]
+    visits, peak_mib = [], 0.0
+    with ThreadPoolExecutor(CONNECTIONS) as browser:
+        for _ in range(1 + benchmark.runs):
+            with launched(benchmark.plugin, benchmark.day.root) as plugin:
+                visits.append([dashboard.load(plugin, view, browser) for view in views])
+                peak_mib = max(peak_mib, plugin.peak_mib())
+    first = Measured(median(visit[0].seconds for visit in visits[1:]))
+    unseen = Measured(median(median(load.seconds for load in visit[1:]) for visit in visits[1:]))
+    rival, duckdb = "DuckDB, six panels", benchmark.day_duckdb_seconds
+    yield Figure(f"Serve dashboard, first load ({benchmark.day.describe()})", first, "s", rival, duckdb, faster=4)
+    yield Figure("Serve dashboard, unseen range", unseen, "s", rival, duckdb, faster=25)
+    if "victoria" in benchmark.rivals:
+        with victoria.serving(victoria.program(benchmark.cache), benchmark.day) as server:
+            theirs = [dashboard_promql.load(server, view) for view in views * (1 + benchmark.runs)][len(views) :]
+        for their_load, ours in zip(theirs, visits[-1], strict=False):
+            if abs(their_load.generated_tokens / ours.generated_tokens - 1) > 0.001:
+                raise SystemExit(f"VictoriaMetrics and the plugin disagree: {their_load} and {ours}")
+        rival = "VictoriaMetrics, no result cache"
+        yield Figure("Serve dashboard, unseen range", unseen, "s", rival, median(load.seconds for load in theirs))
+    yield Figure("Serve dashboard, peak resident memory", Measured(peak_mib), "MiB")
+
+
+def batch_chart(benchmark: Benchmark) -> Iterator[Figure]:
+    root, view = steps.store(benchmark.plugin.binary, benchmark.cache, 1_000_000), steps.whole(1_000_000)
+    firsts, others, theirs = [], [], []
+    for _ in range(1 + benchmark.runs):
+        with launched(benchmark.plugin, root) as plugin:
+            seconds, peaks = steps.draw(plugin, view)
+            firsts.append(seconds)
+            others += [steps.draw(plugin, view.moved(nth * 7000))[0] for nth in range(1, 6)]
+        if "duckdb" in benchmark.rivals:
+            theirs.append(steps.duckdb_seconds(root, view, peaks))
+    first, rival, duckdb = median(firsts[1:]), "DuckDB, peaks only", median(theirs[1:]) if theirs else None
+    yield Figure("Batch chart, a million steps, first load", Measured(first), "s", rival, duckdb, faster=1)
+    yield Figure("Batch chart, a million steps, another range", Measured(median(others)), "s", rival, duckdb, faster=10)
+    with launched(benchmark.plugin, steps.store(benchmark.plugin.binary, benchmark.cache, 4_000_000)) as plugin:
+        seconds, _ = steps.draw(plugin, steps.whole(4_000_000))
+        peak = Measured(plugin.peak_mib())
+    yield Figure("Batch chart, four million steps, first load", Measured(seconds))
+    yield Figure("Batch chart, four million steps, peak resident memory", peak, "MiB", "limit", STEPS_MEMORY_MIB, at_most=1)
+
+
 def page(benchmark: Benchmark) -> Iterator[Figure]:
-    session = benchmark.day_session
-    duckdb = benchmark.duckdb_seconds(benchmark.day, session)
-    yield Figure(f"First load ({benchmark.day.describe()})", session.first_seconds, "s", "DuckDB", duckdb, faster=12)
-    yield Figure("Unseen range and step", session.unseen_seconds, "s", "DuckDB", duckdb, faster=50)
-    yield Figure("Peak resident memory", session.peak_mib, "MiB", "limit", MEMORY_MIB, at_most=1)
+    session, duckdb = benchmark.day_session, benchmark.day_duckdb_seconds
+    yield Figure("Six panels, first load", session.first_seconds, "s", "DuckDB", duckdb, faster=12)
+    yield Figure("Six panels, unseen range and step", session.unseen_seconds, "s", "DuckDB", duckdb, faster=50)
+    yield Figure("Six panels, peak resident memory", session.peak_mib, "MiB", "limit", MEMORY_MIB, at_most=1)
     if "victoria" in benchmark.rivals:
         with victoria.serving(victoria.program(benchmark.cache), benchmark.day) as server:
             for view, ours in session.loads.items():
                 check_agreement("VictoriaMetrics", server.load(view, cached=False), ours)
             theirs = median(server.load(view, cached=False).seconds for view in list(session.loads) * benchmark.runs)
-        yield Figure("Unseen range and step", session.unseen_seconds, "s", "VictoriaMetrics, no result cache", theirs)
+        yield Figure("Six panels, unseen range and step", session.unseen_seconds, "s", "VictoriaMetrics, no result cache", theirs)
 
 
 def refresh(benchmark: Benchmark) -> Iterator[Figure]:
@@ -254,6 +309,8 @@ def timeouts(benchmark: Benchmark) -> Iterator[Figure]:
 
 
 SCENARIOS = {
+    "serve": serve,
+    "batch-chart": batch_chart,
     "page": page,
     "refresh": refresh,
     "ten-days": ten_days,

@@ -1,24 +1,28 @@
 """VictoriaMetrics, with its own copy of the same samples."""
 
 import json
+import os
 import re
 import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
+from queue import SimpleQueue
 from urllib.parse import urlencode
 
 import duckdb
 
-from page import JOB, PANELS, QUANTILES, Lines, Load, Panel, View, check_complete
+from page import CONNECTIONS, JOB, PANELS, QUANTILES, Lines, Load, Panel, View, check_complete
 from stores import Store
+
+MODULE = "github.com/VictoriaMetrics/VictoriaMetrics/app/victoria-metrics"
+VERSION = "1.151.0"
 
 SERIES = """
 SELECT name, resource_attributes_json, attributes_json,
@@ -30,13 +34,25 @@ class Victoria:
     def __init__(self, port: int) -> None:
         self._port = port
         # A browser keeps its connections open, and so does the plugin's channel.
-        self._connections = [HTTPConnection("127.0.0.1", port) for _ in PANELS]
-        self._browser = ThreadPoolExecutor(len(PANELS))
+        self._connections = SimpleQueue[HTTPConnection]()
+        for _ in range(CONNECTIONS):
+            self._connections.put(HTTPConnection("127.0.0.1", port))
+        self._browser = ThreadPoolExecutor(CONNECTIONS)
+
+    def get_all(self, paths: list[str]) -> list[bytes]:
+        def get(path: str) -> bytes:
+            connection = self._connections.get()
+            try:
+                return _exchange(connection, path)
+            finally:
+                self._connections.put(connection)
+
+        return list(self._browser.map(get, paths))
 
     def load(self, view: View, cached: bool) -> Load:
         paths = [_query_path(panel, view, cached) for panel in PANELS]
         started = time.perf_counter()
-        replies = list(self._browser.map(_exchange, self._connections, paths))
+        replies = self.get_all(paths)
         seconds = time.perf_counter() - started
         load = Load(view, seconds, [_lines(reply, view) for reply in replies])
         check_complete("VictoriaMetrics", load)
@@ -65,30 +81,21 @@ class Victoria:
 
 
 def program(cache: Path) -> Path:
-    """The server on PATH, or else Debian's, unpacked into the cache so that no service is installed."""
-    if found := shutil.which("victoria-metrics"):
-        return Path(found)
-    unpacked = cache / "victoria-metrics"
-    binary = unpacked / "usr/bin/victoria-metrics"
+    """The server, built from its Go module into the cache."""
+    binary = cache / f"victoria-metrics-{VERSION}" / "victoria-metrics"
     if not binary.exists():
-        with tempfile.TemporaryDirectory() as downloads:
-            try:
-                subprocess.run(
-                    ["apt-get", "download", "victoria-metrics"], cwd=downloads, check=True, stdout=sys.stderr
-                )
-                subprocess.run(["dpkg-deb", "--extract", *Path(downloads).glob("*.deb"), unpacked], check=True)
-            except (OSError, subprocess.CalledProcessError) as error:
-                raise SystemExit(
-                    f"cannot get Debian's victoria-metrics ({error}): run `apt-get update`, put it on PATH, "
-                    "or pass `--against duckdb`"
-                ) from error
+        print(f"building VictoriaMetrics {VERSION}, which takes a few minutes", file=sys.stderr)
+        try:
+            subprocess.run(["go", "install", f"{MODULE}@v{VERSION}"], env={**os.environ, "GOBIN": str(binary.parent)}, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise SystemExit(f"cannot build VictoriaMetrics ({error}): install Go, or pass `--against duckdb`") from error
     return binary
 
 
 @contextmanager
 def serving(binary: Path, store: Store) -> Iterator[Victoria]:
     """A server on loopback that holds the store's samples. Its data is kept beside the store."""
-    data, copied = store.directory / "victoria", store.directory / "victoria.copied"
+    data, copied = store.directory / f"victoria-{VERSION}", store.directory / f"victoria-{VERSION}.copied"
     if not copied.exists():
         print("copying the samples into VictoriaMetrics", file=sys.stderr)
         shutil.rmtree(data, ignore_errors=True)

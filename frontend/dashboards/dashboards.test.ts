@@ -65,7 +65,9 @@ for (const dashboard of dashboards) {
 
   test(`${dashboard.title}: every variable is used, and every one that is used exists`, () => {
     const used = [...JSON.stringify(dashboard).matchAll(/\$\{?([a-z]\w*)/g)].map(([, name]) => name);
-    const defined = dashboard.templating.list.filter(({ type }: any) => type !== 'adhoc').map(({ name }: any) => name);
+    // Panels take ad hoc filters without naming them. Only annotations need to.
+    const mustBeNamed = ({ type }: any) => type !== 'adhoc' || dashboard.annotations.list.length > 0;
+    const defined = dashboard.templating.list.filter(mustBeNamed).map(({ name }: any) => name);
     assert.deepEqual(new Set(used), new Set(defined));
   });
 

@@ -1,18 +1,18 @@
 // The chart of a histogram's average and percentiles, which several dashboards draw.
-import { COARSE, DISTRIBUTION_COLOURS, type Draft, timeseries } from './panels';
-import { distribution } from './queries';
+import { COARSE, DISTRIBUTION_COLOURS, type Draft, noObservations, timeseries } from './panels';
+import { distribution, type Query } from './queries';
 
-type Subject = { title: string; histogram: string; meaning: string; empty: (family: string) => string; unit?: string };
+type Subject = { title: string; histogram: string; meaning: string; unit?: string; queries?: Query[] };
 
-export function distributionChart({ title, histogram, meaning, empty, unit = 's' }: Subject): Draft {
+export function distributionChart({ title, histogram, meaning, unit = 's', queries }: Subject): Draft {
   return timeseries({
     title,
     description:
       `${meaning} From \`${histogram}\`: the average is the increase of its sum over that of its count, and ` +
       'percentiles are interpolated within its buckets.',
-    queries: distribution(histogram),
+    queries: queries ?? distribution(histogram),
     unit,
-    empty: empty(histogram),
+    empty: noObservations(histogram),
     steps: COARSE,
     overrides: DISTRIBUTION_COLOURS,
   });

@@ -1,7 +1,7 @@
 // The sections of "vLLM serve details" for what only some serves use: caches, speculation, KV transfers, estimates.
 import { distributionChart } from './distributions';
 import { line, type Section } from './layout';
-import { COARSE, colour, named, notForwarded, PER_SECOND, SHARE, timeseries } from './panels';
+import { COARSE, colour, named, noSamples, PER_SECOND, SHARE, timeseries } from './panels';
 import { ENGINE, increase, mean, metric, peak, rate, ratio, sameKeys, sqlSeries, whicheverExist } from './queries';
 import { ENGINE_LEGEND } from './replicas';
 
@@ -38,12 +38,12 @@ WHERE l.value > 0 AND (SELECT COUNT(*) FROM hits) > 0
     }),
   ],
   unit: SHARE,
-  empty: notForwarded('prefix_cache_hits_total and prefix_cache_queries_total'),
+  empty: noSamples('prefix_cache_hits_total and prefix_cache_queries_total'),
   steps: COARSE,
 });
 
 const ACCEPTED = 'spec_decode_num_accepted_tokens_total';
-const NO_SPECULATION = notForwarded('spec_decode_num_*');
+const NO_SPECULATION = noSamples('spec_decode_num_*');
 
 export const caching: Section = {
   title: 'Prefix cache and speculative decoding',
@@ -72,7 +72,7 @@ export const caching: Section = {
   ],
 };
 
-const NIXL = { empty: notForwarded('nixl_*'), steps: COARSE };
+const NIXL = { empty: noSamples('nixl_*'), steps: COARSE };
 
 export const transfers: Section = {
   title: 'KV-connector transfers',
@@ -133,7 +133,7 @@ export const transfers: Section = {
 };
 
 const OFFLOAD = {
-  empty: notForwarded('kv_offload_*'),
+  empty: noSamples('kv_offload_*'),
   steps: COARSE,
   overrides: [named('stores', colour('blue')), named('loads', colour('green')), named('total', colour('orange'))],
 };
@@ -195,13 +195,12 @@ export const offload: Section = {
         title: 'Offload look-up delay',
         histogram: 'kv_offload_lookup_sync_delay_seconds',
         meaning: 'The time to look a prefix up in the offloaded cache.',
-        empty: notForwarded,
       }),
     ),
   ],
 };
 
-const ESTIMATES = { empty: notForwarded('estimated_*_per_gpu_total'), steps: COARSE, style: { lineWidth: 1 } };
+const ESTIMATES = { empty: noSamples('estimated_*_per_gpu_total'), steps: COARSE, style: { lineWidth: 1 } };
 
 export const hardware: Section = {
   title: 'Estimated GPU work',

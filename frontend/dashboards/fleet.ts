@@ -2,11 +2,10 @@
 import { address, dashboard, line } from './layout';
 import {
   type Draft,
-  HIDDEN_COLUMN,
-  matching,
   named,
   noSamples,
   SHARE,
+  SUMMARY_COLUMNS,
   table,
   timeseries,
   TOKENS_PER_SECOND,
@@ -25,6 +24,7 @@ import {
   quantile,
   rate,
   sqlTable,
+  summary,
   total,
 } from './queries';
 import { adHoc, cluster, datasource, HEARTBEAT, models } from './variables';
@@ -37,21 +37,11 @@ const TOTALS = {
   generated: total('generation_tokens_total'),
 };
 
-const perServe = mapTables(
-  {
-    ...TOTALS,
-    first_token: quantile('time_to_first_token_seconds', 0.99),
-    latency: quantile('e2e_request_latency_seconds', 0.99),
-    kv: peak('kv_cache_usage_perc'),
-  },
-  (query) => overRange(query, SERVE),
-);
-
 const OPEN_SERVE = {
   title: 'Open this serve at its own time span',
   url:
     `${address('serve')}?\${datasource:queryparam}` +
-    '&var-cluster=${__data.fields.Cluster:percentencode}&var-job=${__data.fields.Serve:percentencode}' +
+    '&var-cluster=${__data.fields.cluster:percentencode}&var-job=${__data.fields.job_id:percentencode}' +
     '&var-model=$__all&var-replica=$__all&from=${__data.fields.from_ms}&to=${__data.fields.to_ms}',
 };
 
@@ -59,53 +49,38 @@ const serves = table({
   title: 'Serves',
   description:
     `A row per cluster and job that reported \`${HEARTBEAT}\`, latest first. All figures are for the time range. ` +
-    '"Replicas" counts the engines seen, so a replaced Ray worker counts twice. Percentiles are interpolated within ' +
-    'buckets. Click a serve to open it from its first sample in the range to its last.',
+    '"Replicas" counts the engines seen, so a replaced Ray worker counts twice. A percentile is an estimate, ' +
+    'with the bounds of the true value after it. Click a serve to open it from its first sample in the range to its last.',
   queries: [
-    sqlTable({
-      with: perServe,
-      rawSql: `
-WITH samples AS (
-  SELECT origin_cluster, COALESCE(job_id, '') AS job_id, replica, timestamp_ms,
-    json_get(attributes_json, 'model_name') AS model
-  FROM telemetry_deltas
-  WHERE name = '${HEARTBEAT}'
-), serves AS (
-  SELECT origin_cluster AS "cluster", job_id, COUNT(DISTINCT replica) AS replicas,
-    string_agg(DISTINCT model, ', ' ORDER BY model) AS models, MIN(timestamp_ms) AS first_ms, MAX(timestamp_ms) AS last_ms
-  FROM samples
-  GROUP BY 1, 2
-)
-SELECT serves.job_id AS "Serve", serves."cluster" AS "Cluster", models AS "Model", replicas AS "Replicas",
-  requests.value AS "Requests", prompt.value AS "Prompt tokens", generated.value AS "Generated tokens",
-  first_token.value AS "First token p99", latency.value AS "Request p99", kv.value AS "Peak KV",
-  to_timestamp_millis(last_ms) AS "Last seen",
-  -- A scrape's other rows are stamped up to a second either side.
-  CAST(first_ms - 1000 AS VARCHAR) AS from_ms, CAST(last_ms + 1001 AS VARCHAR) AS to_ms
-FROM serves
-${leftJoins('serves', perServe, SERVE)}
-ORDER BY last_ms DESC, serves.job_id, serves."cluster"`,
-    }),
+    summary(
+      ['job_id', 'cluster'],
+      'replicas',
+      'requests',
+      'prompt_tokens',
+      'generated_tokens',
+      'first_token_p99',
+      'request_latency_p99',
+      'kv_cache_peak',
+    ),
   ],
   empty: noSamples(HEARTBEAT),
   overrides: [
-    named('Serve', { links: [OPEN_SERVE] }),
-    matching(/^(Serve|Model)$/, { 'custom.minWidth': 140 }),
+    ...SUMMARY_COLUMNS,
+    named('job_id', { displayName: 'Serve', links: [OPEN_SERVE], 'custom.minWidth': 130 }),
+    named('cluster', { displayName: 'Cluster' }),
+    named('models', { 'custom.minWidth': 110 }),
+    named('kv_cache_peak', { displayName: 'Peak KV' }),
     ...widths({
-      Cluster: 100,
-      Replicas: 85,
-      Requests: 90,
-      'Prompt tokens': 125,
-      'Generated tokens': 145,
-      'First token p99': 130,
-      'Request p99': 110,
-      'Peak KV': 85,
-      'Last seen': 150,
+      cluster: 80,
+      replicas: 85,
+      requests: 90,
+      prompt_tokens: 125,
+      generated_tokens: 145,
+      first_token_p99_text: 205,
+      request_latency_p99_text: 165,
+      kv_cache_peak: 85,
+      last_seen: 140,
     }),
-    matching(/ p99$/, { unit: 's' }),
-    named('Peak KV', { unit: SHARE, decimals: 0 }),
-    named('Last seen', { unit: 'dateTimeFromNow' }),
-    matching(/^(from|to)_ms$/, HIDDEN_COLUMN),
   ],
 });
 
@@ -114,7 +89,7 @@ const perModel = mapTables(TOTALS, (query) => overRange(query, ['model_name']));
 const usage = table({
   title: 'Usage by model',
   description:
-    'Increases of `request_success_total`, `prompt_tokens_total` (in) and `generation_tokens_total` (out) over the ' +
+    'Totals of `request_success_total`, `prompt_tokens_total` (in) and `generation_tokens_total` (out) over the ' +
     'time range, and their ratios. "Share" is of all requests. "Peak out" is the highest rate of generated tokens ' +
     'over two minutes, or over a longer step when the range is long.',
   queries: [

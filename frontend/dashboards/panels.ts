@@ -49,6 +49,8 @@ type Chart = Content & {
   style?: GraphFieldConfig;
   /** Adds each line's mean to the legend. That suits rates, but a mean of percentiles is no percentile. */
   means?: boolean;
+  /** What the numbers count, for a unit that Grafana writes as a bare number. */
+  counts?: string;
 };
 
 export const TOKENS_PER_SECOND = 'count:tok/s';
@@ -64,13 +66,13 @@ export const COARSE = 80;
 /** SQL that groups by time leaves steps empty when they are shorter than the time between scrapes. */
 export const BRIDGE_SCRAPES = { spanNulls: 300_000 };
 
-/** For the twelve default families, which every serve forwards. */
-export const noSamples = (family: string): string => `No ${family} for this selection and time range`;
+// Grafana shows these texts whatever the reason for an empty panel, so they give none. The backend's notice does.
+const SEE_NOTICE = 'in this range. The ⓘ above says why';
 
-/** For histograms of the default families, which are also empty while a serve is idle. */
-export const noObservations = (family: string): string => `No observations of ${family} in this time range`;
+export const noSamples = (family: string): string => `No ${family} ${SEE_NOTICE}`;
 
-export const notForwarded = (families: string): string => `Needs ${families}, which Finelog doesn't forward by default`;
+/** For histograms, which are also empty while a serve is idle. */
+export const noObservations = (family: string): string => `No observations of ${family} ${SEE_NOTICE}`;
 
 function override(id: string, options: string, properties: Properties): Override {
   return { matcher: { id, options }, properties: Object.entries(properties).map(([id, value]) => ({ id, value })) };
@@ -90,6 +92,13 @@ export const HIDDEN_COLUMN = { 'custom.hidden': true, 'custom.hideFrom.viz': tru
 
 export const widths = (pixels: Record<string, number>): Override[] =>
   Object.entries(pixels).map(([column, width]) => named(column, { 'custom.width': width }));
+
+/** The columns of a summary that are for programs: a quantile's text has its number and its bounds. */
+export const SUMMARY_COLUMNS = [
+  matching(/^(.*_(lower|upper|p\d+)|(from|to)_ms|first_seen)$/, HIDDEN_COLUMN),
+  named('kv_cache_peak', { unit: SHARE, decimals: 0 }),
+  named('last_seen', { unit: 'dateTimeFromNow' }),
+];
 
 export const DISTRIBUTION_COLOURS = [
   matching(/^average/, colour('blue')),
@@ -126,6 +135,7 @@ function chart(type: 'timeseries' | 'trend', content: Chart): Draft {
     showPoints: VisibilityMode.Auto,
     pointSize: 4,
     axisSoftMin: 0,
+    axisLabel: content.counts,
     axisSoftMax: content.unit === SHARE ? 1 : undefined,
     stacking: { mode: content.stacked ? StackingMode.Normal : StackingMode.None, group: 'A' },
     ...content.style,
@@ -153,24 +163,27 @@ export const timeseries = (content: Chart): Draft => chart('timeseries', content
 /** Grafana's trend panel takes one frame, whose first numeric field is the x axis and must ascend. */
 export const trend = (content: Chart): Draft => chart('trend', content);
 
-export function stat(content: Content): Draft {
+/** With `hasCaption`, the series' name stands above its number. */
+export function stat(content: Content, hasCaption = false): Draft {
   const options: Partial<StatOptions> = {
     reduceOptions: { calcs: ['lastNotNull'], values: false },
     colorMode: BigValueColorMode.None,
     graphMode: BigValueGraphMode.None,
     justifyMode: BigValueJustifyMode.Center,
-    textMode: BigValueTextMode.Auto,
+    textMode: hasCaption ? BigValueTextMode.ValueAndName : BigValueTextMode.Auto,
+    text: hasCaption ? { titleSize: 12 } : undefined,
     orientation: VizOrientation.Auto,
     wideLayout: false,
   };
   return draft('stat', content, {}, options);
 }
 
-export function table(content: Content): Draft {
+/** `custom` has options for every column. */
+export function table(content: Content, custom: Properties = {}): Draft {
   const options: Partial<TableOptions> = { showHeader: true, cellHeight: TableCellHeight.Sm };
   // Grafana would abbreviate text that looks like a number, such as the job 12345, in cells and in links.
   const overrides = [override('byType', 'string', { unit: 'string' }), ...(content.overrides ?? [])];
-  return draft('table', { ...content, overrides }, { custom: { minWidth: 70 } }, options);
+  return draft('table', { ...content, overrides }, { custom: { minWidth: 70, ...custom } }, options);
 }
 
 export function heatmap(content: Content): Draft {

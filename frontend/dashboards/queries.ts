@@ -1,5 +1,5 @@
 // The data source's queries as dashboards save them, and the filters that tie them to the dashboards' variables.
-import type { Filter, MetricSelection, Query as PluginQuery, SqlFormat } from '../src/query';
+import type { ChartName, Filter, MEASURES, MetricSelection, Query as PluginQuery, SqlFormat } from '../src/query';
 
 export const PLUGIN_ID = 'finelog-vllm-datasource';
 export const DATASOURCE = { type: PLUGIN_ID, uid: '${datasource}' };
@@ -27,6 +27,14 @@ export const ENGINE = ['job_id', 'replica'];
 export const PERCENTILES = [0.5, 0.9, 0.99];
 
 export const metric = (query: Metric): Query => ({ queryType: 'metric', ...query });
+
+export const chart = (name: ChartName): Query => ({ queryType: 'chart', chart: name });
+
+export const summary = (groupBy: string[], ...measures: Array<keyof typeof MEASURES>): Query => ({
+  queryType: 'summary',
+  groupBy,
+  measures,
+});
 
 export const sqlTable = (query: Sql): Query => sql('table', query);
 

@@ -3,90 +3,61 @@ import { line, type Section } from './layout';
 import {
   COARSE,
   type Draft,
-  matching,
+  HIDDEN_COLUMN,
   named,
   noSamples,
   SHARE,
+  SUMMARY_COLUMNS,
   table,
   timeseries,
   TOKENS_PER_SECOND,
   WHOLE_SECONDS,
   widths,
 } from './panels';
-import {
-  ENGINE,
-  leftJoins,
-  level,
-  mapTables,
-  mean,
-  metric,
-  type Metric,
-  overRange,
-  peak,
-  quantile,
-  rate,
-  sqlTable,
-  total,
-} from './queries';
+import { ENGINE, level, mean, metric, type Metric, peak, rate, summary } from './queries';
 import { HEARTBEAT } from './variables';
 
 export const ENGINE_LEGEND = '{{job_id}} {{replica}}';
-
-const perEngine = mapTables(
-  {
-    running: level('num_requests_running'),
-    waiting: level('num_requests_waiting'),
-    kv: peak('kv_cache_usage_perc'),
-    requests: total('request_success_total'),
-    generated: total('generation_tokens_total'),
-    preemptions: total('num_preemptions_total'),
-    first_token: quantile('time_to_first_token_seconds', 0.99),
-    inter_token: mean('inter_token_latency_seconds'),
-  },
-  (query) => overRange(query, ENGINE),
-);
 
 const replicaTable = table({
   title: 'Replicas',
   description:
     'A row per engine, over the time range: mean running and waiting requests, the highest KV cache sample, the ' +
-    'total of each counter, first-token p99 interpolated within its bucket, and the mean inter-token latency.',
+    'total of each counter, first-token p99 with the bounds of its bucket, and the mean inter-token latency.',
   queries: [
-    sqlTable({
-      with: perEngine,
-      rawSql: `
-WITH engines AS (
-  SELECT COALESCE(job_id, '') AS job_id, replica, MAX(timestamp_ms) AS last_ms
-  FROM telemetry_deltas
-  WHERE name = '${HEARTBEAT}'
-  GROUP BY 1, 2
-)
-SELECT engines.job_id AS "Serve", engines.replica AS "Replica", running.value AS "Running", waiting.value AS "Waiting",
-  kv.value AS "Peak KV", requests.value AS "Requests", generated.value AS "Generated tokens",
-  preemptions.value AS "Preemptions", first_token.value AS "First token p99", inter_token.value AS "Inter-token mean",
-  to_timestamp_millis(last_ms) AS "Last seen"
-FROM engines
-${leftJoins('engines', perEngine, ENGINE)}
-ORDER BY 1, 2`,
-    }),
+    summary(
+      ENGINE,
+      'running_mean',
+      'waiting_mean',
+      'kv_cache_peak',
+      'requests',
+      'generated_tokens',
+      'preemptions',
+      'first_token_p99',
+      'inter_token_mean',
+    ),
   ],
   empty: noSamples(HEARTBEAT),
   overrides: [
-    matching(/^(Running|Waiting)$/, { decimals: 1 }),
-    matching(/ (p99|mean)$/, { unit: 's' }),
+    ...SUMMARY_COLUMNS,
+    named('models', HIDDEN_COLUMN),
+    named('job_id', { displayName: 'Serve', 'custom.minWidth': 130 }),
+    named('replica', { displayName: 'Replica', 'custom.minWidth': 100 }),
+    named('running_mean', { displayName: 'Running', decimals: 1 }),
+    named('waiting_mean', { displayName: 'Waiting', decimals: 1 }),
+    named('kv_cache_peak', { displayName: 'Peak KV' }),
+    named('inter_token_mean', { unit: 's' }),
     ...widths({
-      Running: 85,
-      Waiting: 85,
-      'Peak KV': 85,
-      Requests: 90,
-      'Generated tokens': 145,
-      Preemptions: 115,
-      'First token p99': 130,
-      'Inter-token mean': 145,
-      'Last seen': 150,
+      running_mean: 85,
+      waiting_mean: 85,
+      kv_cache_peak: 85,
+      requests: 90,
+      generated_tokens: 145,
+      preemptions: 115,
+      first_token_p99_text: 205,
+      inter_token_mean: 145,
+      last_seen: 140,
     }),
-    named('Peak KV', { unit: SHARE, decimals: 0 }),
-    named('Last seen', { unit: 'dateTimeFromNow' }),
   ],
 });
 

@@ -9,7 +9,7 @@ import {
   matching,
   named,
   noObservations,
-  notForwarded,
+  noSamples,
   PER_SECOND,
   SHARE,
   table,
@@ -131,14 +131,21 @@ function statistics(heading: string, histograms: Record<string, string>): Query 
     return {
       tables: {
         [`${name}_mean`]: overRange(mean(histogram)),
-        [`${name}_quantiles`]: overRange(quantile(histogram, ...PERCENTILES)),
+        [`${name}_quantiles`]: overRange({ ...quantile(histogram, ...PERCENTILES), bounds: true }),
       },
       select:
-        `  SELECT ${position} AS position, '${label}' AS measure, q.quantile, q.value, m.value AS mean` +
+        `  SELECT ${position} AS position, '${label}' AS measure, q.quantile, q.bound, q.value, m.value AS mean` +
         ` FROM ${name}_quantiles q LEFT JOIN ${name}_mean m ON TRUE`,
     };
   });
-  const percentiles = PERCENTILES.map((q) => `MAX(value) FILTER (WHERE quantile = '${q}') AS p${q * 100}`);
+  const percentiles = PERCENTILES.flatMap((q) => {
+    const at = (bound: string) => `MAX(value) FILTER (WHERE quantile = '${q}' AND bound = '${bound}')`;
+    return [
+      `${at('')} AS p${q * 100}`,
+      `${at('lower')} AS "p${q * 100} above"`,
+      `${at('upper')} AS "p${q * 100} up to"`,
+    ];
+  });
   return sqlTable({
     with: Object.fromEntries(rows.flatMap((row) => Object.entries(row.tables))),
     rawSql: `
@@ -155,7 +162,7 @@ ORDER BY position`,
 }
 
 const STATISTICS_HOW =
-  'over the whole time range. Averages are sum over count; percentiles are interpolated in buckets.';
+  'over the whole time range. Averages are sum over count; a percentile is an estimate, and the two columns after it bound the true one.';
 
 const latencyTable = table({
   title: 'Latency over the range',
@@ -200,24 +207,24 @@ function band(title: string, histogram: string, unit = 's'): Draft {
   });
 }
 
-const latencyChart = (title: string, histogram: string, meaning: string, empty = noObservations): Draft =>
-  distributionChart({ title, histogram, meaning, empty });
+const latencyChart = (title: string, histogram: string, meaning: string): Draft =>
+  distributionChart({ title, histogram, meaning });
 
 export const latency: Section = {
   title: 'Latency',
   lines: [
     line(9, timeBreakdown, objectives),
+    line(9, latencyTable),
     line(
-      10,
-      latencyTable,
+      8,
       latencyChart('Inter-token latency', INTER_TOKEN, 'The gap between two outputs of a request.'),
       latencyChart('Time per output token', PER_OUTPUT_TOKEN, "Each request's mean gap between tokens."),
     ),
     line(
       7,
       latencyChart('Queue time', QUEUE, 'The wait before a request is first scheduled.'),
-      latencyChart('Prefill time', PREFILL, 'From first being scheduled to the first token.', notForwarded),
-      latencyChart('Decode time', DECODE, 'From the first token to the last.', notForwarded),
+      latencyChart('Prefill time', PREFILL, 'From first being scheduled to the first token.'),
+      latencyChart('Decode time', DECODE, 'From the first token to the last.'),
     ),
     line(7, band('First token', FIRST_TOKEN), band('Queue time', QUEUE), band('Request', REQUEST, WHOLE_SECONDS)),
   ],
@@ -228,12 +235,12 @@ function lengths(title: string, histogram: string): Draft {
     title,
     description: `Finished requests in each bucket of \`${histogram}\`, per step.`,
     queries: [metric({ metric: histogram, function: 'heatmap' })],
-    empty: notForwarded(histogram),
+    empty: noSamples(histogram),
   });
 }
 
 const sizeChart = (title: string, histogram: string, meaning: string): Draft =>
-  distributionChart({ title, histogram, meaning, empty: notForwarded, unit: 'short' });
+  distributionChart({ title, histogram, meaning, unit: 'short' });
 
 const sizeTable = table({
   title: 'Tokens over the range',
@@ -246,7 +253,7 @@ const sizeTable = table({
       'Per step': 'iteration_tokens_total',
     }),
   ],
-  empty: notForwarded('request_prompt_tokens or request_generation_tokens'),
+  empty: noSamples('request_prompt_tokens or request_generation_tokens'),
   overrides: widths({ Tokens: 145 }),
 });
 
@@ -256,16 +263,16 @@ const stepRate = timeseries({
   queries: [metric({ ...rate('iteration_tokens_total_count'), legend: 'steps' })],
   unit: PER_SECOND,
   steps: COARSE,
-  empty: notForwarded('iteration_tokens_total'),
+  empty: noSamples('iteration_tokens_total'),
 });
 
 export const sizes: Section = {
   title: 'Request sizes',
   lines: [
     line(8, lengths('Prompt length', 'request_prompt_tokens'), lengths('Output length', 'request_generation_tokens')),
+    line(6, sizeTable),
     line(
       7,
-      sizeTable,
       sizeChart('Prompt tokens per request', 'request_prompt_tokens', 'The prompts of finished requests.'),
       sizeChart('Output tokens per request', 'request_generation_tokens', 'The outputs of finished requests.'),
     ),

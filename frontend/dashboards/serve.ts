@@ -8,7 +8,6 @@ import {
   colour,
   type Draft,
   named,
-  noObservations,
   noSamples,
   PER_SECOND,
   SHARE,
@@ -17,7 +16,7 @@ import {
   TOKENS_PER_SECOND,
   WHOLE_SECONDS,
 } from './panels';
-import { level, metric, type Metric, overRange, peak, quantile, rate, total, whicheverExist } from './queries';
+import { chart, metric, type Metric, overRange, peak, quantile, rate, total } from './queries';
 import { decodeSpeed, prefillSpeed } from './speeds';
 import { SERVE_SELECTION, SERVE_VARIABLES } from './variables';
 
@@ -26,12 +25,20 @@ function headline(title: string, how: string, query: Metric, unit?: string): Dra
   return stat({ title, description, queries: [metric(overRange(query))], unit, empty: 'No samples' });
 }
 
+function p99(title: string, histogram: string): Draft {
+  const description =
+    `An estimate from the buckets of \`${histogram}\`, over the time range. ` +
+    'The true value lies within the bounds above it.';
+  const queries = [metric({ ...overRange(quantile(histogram, 0.99)), legend: '{{bounds}}' })];
+  return stat({ title, description, queries, unit: 's', empty: 'No samples' }, true);
+}
+
 const headlines = [
   headline('Requests finished', 'The total, across restarts, of', total('request_success_total')),
   headline('Prompt tokens', 'The total, across restarts, of', total('prompt_tokens_total')),
   headline('Generated tokens', 'The total, across restarts, of', total('generation_tokens_total')),
-  headline('First token p99', 'Interpolated within the buckets of', quantile('time_to_first_token_seconds', 0.99), 's'),
-  headline('Request p99', 'Interpolated within the buckets of', quantile('e2e_request_latency_seconds', 0.99), 's'),
+  p99('First token p99', 'time_to_first_token_seconds'),
+  p99('Request p99', 'e2e_request_latency_seconds'),
   headline('Peak KV cache', "Any replica's highest sample of", peak('kv_cache_usage_perc'), SHARE),
 ];
 
@@ -40,13 +47,8 @@ const requestStatus = timeseries({
   description:
     '`num_requests_running` and `num_requests_waiting`, averaged over each step and summed over replicas as of the ' +
     "same moment. `num_requests_swapped` appears for vLLM's old engine.",
-  queries: [
-    whicheverExist({
-      running: level('num_requests_running'),
-      waiting: level('num_requests_waiting'),
-      swapped: level('num_requests_swapped'),
-    }),
-  ],
+  queries: [chart('request_status')],
+  counts: 'Requests',
   empty: noSamples('num_requests_running'),
   style: { fillOpacity: 10 },
   overrides: [named('running', colour('green')), named('waiting', colour('orange')), named('swapped', colour('red'))],
@@ -55,10 +57,7 @@ const requestStatus = timeseries({
 const kvCache = timeseries({
   title: 'Kvcache usage percent',
   description: '`kv_cache_usage_perc` in each step: the mean over replicas, and the highest sample of any replica.',
-  queries: [
-    metric({ metric: 'kv_cache_usage_perc', function: 'avg', aggregation: 'avg', legend: 'mean' }),
-    metric({ ...peak('kv_cache_usage_perc'), legend: 'maximum' }),
-  ],
+  queries: [chart('kv_cache')],
   unit: SHARE,
   empty: noSamples('kv_cache_usage_perc'),
   overrides: [named('mean', { ...colour('blue'), 'custom.fillOpacity': 10 }), named('maximum', colour('orange'))],
@@ -68,7 +67,7 @@ const firstToken = distributionChart({
   title: 'first_token_latency',
   histogram: 'time_to_first_token_seconds',
   meaning: "From a request's arrival to its first token, queueing included.",
-  empty: noObservations,
+  queries: [chart('first_token_latency')],
 });
 
 const requestLatency = distributionChart({
@@ -76,7 +75,7 @@ const requestLatency = distributionChart({
   histogram: 'e2e_request_latency_seconds',
   meaning: "From a request's arrival to its last token, drawn at the time when it finished.",
   unit: WHOLE_SECONDS,
-  empty: noObservations,
+  queries: [chart('request_latency')],
 });
 
 const tokenThroughput = timeseries({

@@ -1,19 +1,7 @@
 // The dashboards' variables. They share their names, so that links carry the selection from one dashboard to the next.
 import { type VariableModel, VariableRefresh, VariableSort } from '@grafana/schema';
 import { ALL, type Filter } from '../src/query';
-import {
-  CLUSTER,
-  DATASOURCE,
-  ENGINE,
-  JOB,
-  level,
-  MODEL,
-  overRange,
-  PLUGIN_ID,
-  type Query,
-  REPLICA,
-  sqlTable,
-} from './queries';
+import { CLUSTER, DATASOURCE, JOB, level, MODEL, overRange, PLUGIN_ID, type Query, REPLICA, sqlTable } from './queries';
 
 /** Every engine reports this gauge at every scrape, so it lists the serves without reading their other rows. */
 export const HEARTBEAT = 'num_requests_running';
@@ -45,7 +33,7 @@ const BUSIEST_FIRST = 'SELECT job_id FROM running ORDER BY value DESC NULLS LAST
 /** Without an "All" option Grafana opens on the first job, rather than on a blend of unrelated serves. */
 export function jobs(name: string, label: string, filters: Filter[], rawSql = BUSIEST_FIRST): VariableModel {
   const query = sqlTable({ with: { running: overRange(level(HEARTBEAT), ['job_id']) }, filters, rawSql });
-  return { ...fromQuery(name, label, query), sort: VariableSort.disabled };
+  return { ...fromQuery(name, label, { ...query, keep: name }), sort: VariableSort.disabled };
 }
 
 /** An empty list would select nothing. Selecting everything lets the panels say when a serve was last seen. */
@@ -89,16 +77,3 @@ export const SERVE_VARIABLES = [
   adHoc,
 ];
 export const SERVE_SELECTION = [CLUSTER, JOB, MODEL, REPLICA];
-
-/**
- * Scheduler steps come from a log that names no model, so a filter on the model would drop them all. A query that
- * reads them as `s` takes these filters, table and condition instead. A step is the model's if its engine serves the
- * model, or if its job serves no other: a log and its metrics don't always give an engine the same name.
- */
-export const STEPS = {
-  filters: [CLUSTER, JOB, REPLICA],
-  with: { engines: overRange(level(HEARTBEAT), [...ENGINE, 'model_name']) },
-  ofModel: `$__conditionalAll(
-    EXISTS (SELECT 1 FROM engines e WHERE e.job_id = s.job_id AND e.replica = s.replica AND e.model_name IN ($model))
-    OR s.job_id IN (SELECT job_id FROM engines GROUP BY job_id HAVING bool_and(model_name IN ($model))), $model)`,
-};

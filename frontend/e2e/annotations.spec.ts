@@ -1,4 +1,5 @@
 // Annotations. The demo's chat serve restarts replica 1 once, and later loses replica 2's telemetry for three minutes.
+import { panelsSettled } from '../scripts/settling';
 import { addFilter, cells, expect, openSaved, panel, test, writeSql } from './preview';
 
 test('the ready-made annotations find the restart and the gaps', async ({ page }) => {
@@ -8,8 +9,8 @@ test('the ready-made annotations find the restart and the gaps', async ({ page }
   await expect(texts).toHaveText([/^Replica 1\S* of \/demo\/chat$/]);
 
   await page.getByRole('radio', { name: 'Telemetry gaps' }).click();
-  await expect(texts).toHaveText([/^Replica 1\S* of \/demo\/chat$/, /^Replica 2\S* of \/demo\/chat$/]);
-  await expect(cells(page).filter({ hasText: 'No telemetry' }).last()).toHaveText(/for (1[89]|2[01])\d s$/);
+  await expect(texts).toHaveText([/^Replica 2\S* of \/demo\/chat$/]);
+  await expect(cells(page).filter({ hasText: 'No telemetry' }).last()).toHaveText(/for 3m( \d+s)?$/);
 
   await addFilter(page, 'job_id', '/demo/baseline');
   await expect(panel(page, 'Result')).toContainText('No data');
@@ -46,4 +47,17 @@ test('annotations are drawn on a dashboard', async ({ page }) => {
   await expect(restarts).toHaveCount(0);
   await page.getByText('Restarts', { exact: true }).click();
   await expect(restarts).toHaveCount(1);
+});
+
+test('ad hoc filters apply to the marks', async ({ page }) => {
+  const restartsWith = async (filter: string) => {
+    await page.goto(`/d/finelog-vllm-serve?var-job=/demo/chat&var-filters=${encodeURIComponent(filter)}`);
+    await page.getByText('Restarts', { exact: true }).click();
+    await panelsSettled(page);
+    return panel(page, 'Request Status')
+      .getByRole('mark')
+      .and(page.getByLabel(/^Restart: /));
+  };
+  await expect(await restartsWith('task_id|=|/demo/chat/1')).toHaveCount(1);
+  await expect(await restartsWith('task_id|=|/demo/chat/0')).toHaveCount(0);
 });

@@ -35,3 +35,31 @@ test("the fleet's table opens one serve, over the time that it ran", async ({ pa
   expect(Math.abs((time('to') - time('from')) / 60_000 - 45)).toBeLessThan(6);
   await expect(panel(page, 'Generated tokens')).toHaveText(/\d/);
 });
+
+test('the chosen job stays when the range moves past its end, and the panels say when it was last seen', async ({
+  page,
+}) => {
+  // The demo's baseline serve ended about a quarter of an hour before the others.
+  await page.goto('/d/finelog-vllm-serve?var-job=/demo/baseline&from=now-3h&to=now');
+  await panelsSettled(page);
+  const answers: string[] = [];
+  page.on('response', async (response) => void answers.push(await response.text().catch(() => '')));
+  await page.getByTestId('data-testid TimePicker Open Button').click();
+  await page.getByText('Last 5 minutes').click();
+  await panelsSettled(page);
+  await expect(page.getByText('/demo/baseline (no samples here)')).toBeVisible();
+  expect(new URL(page.url()).searchParams.getAll('var-job')).toEqual(['/demo/baseline']);
+  expect(answers.join()).toContain('The selection was last seen at');
+});
+
+test("a quantile's tile shows its bounds, and compare names its jobs", async ({ page }) => {
+  await page.goto('/d/finelog-vllm-serve?var-job=/demo/baseline');
+  await expect(panel(page, 'Request p99')).toContainText(/\d+ s to \d+ s/);
+  await page.goto('/d/finelog-vllm-compare?var-job=/demo/chat&var-baseline=/demo/baseline');
+  await expect(panel(page, 'Differences').getByRole('columnheader')).toHaveText([
+    'Measure',
+    '/demo/chat',
+    '/demo/baseline (baseline)',
+    'Change',
+  ]);
+});

@@ -14,8 +14,8 @@ import {
 import { DataSourceWithBackend, getTemplateSrv } from '@grafana/runtime';
 import { map, type Observable } from 'rxjs';
 import { AnnotationEditor } from './editors/AnnotationEditor';
-import { toAnnotations } from './findings';
 import { fromAdHocFilter, interpolateQuery } from './interpolation';
+import { toAnnotations } from './marks';
 import { isRunnable, type MetricSelection, type Query, type SavedQuery } from './query';
 import { Resources, type Scope } from './resources';
 import { prepareAnnotation, readQuery } from './savedQuery';
@@ -37,11 +37,23 @@ export class DataSource extends DataSourceWithBackend<SavedQuery, Settings> {
   }
 
   override query(request: DataQueryRequest<SavedQuery>): Observable<DataQueryResponse> {
+    if (!('__annotation' in request.scopedVars)) {
+      return super.query(request);
+    }
     const [query] = request.targets.map(readQuery);
-    const marksFindings = '__annotation' in request.scopedVars && query?.queryType === 'diagnose';
+    const isReadyMade = query?.queryType === 'diagnose' || query?.queryType === 'chart';
     return super
-      .query(request)
-      .pipe(map((response) => (marksFindings ? { ...response, data: response.data.map(toAnnotations) } : response)));
+      .query({ ...request, filters: request.filters ?? this.adHocFilters() })
+      .pipe(map((response) => (isReadyMade ? { ...response, data: response.data.map(toAnnotations) } : response)));
+  }
+
+  /** The dashboard's ad hoc filters for this data source. Not every Grafana passes them to an annotation's query. */
+  private adHocFilters(): AdHocVariableFilter[] {
+    const templates = getTemplateSrv();
+    const isOurs = (uid: string | undefined) => uid !== undefined && templates.replace(uid) === this.uid;
+    return templates
+      .getVariables()
+      .flatMap((variable) => (variable.type === 'adhoc' && isOurs(variable.datasource?.uid) ? variable.filters : []));
   }
 
   override filterQuery(saved: SavedQuery): boolean {
@@ -55,6 +67,8 @@ export class DataSource extends DataSourceWithBackend<SavedQuery, Settings> {
         return query.function ? `${query.function}(${query.metric ?? ''})` : (query.metric ?? '');
       case 'sql':
         return query.rawSql ?? '';
+      case 'chart':
+        return `chart(${query.chart ?? ''})`;
       default:
         return `${query.queryType}(${query.key ?? ''})`;
     }

@@ -160,6 +160,7 @@ export function interpolateQuery(query: Query, replace: Replace, adHocFilters: F
   return {
     ...interpolateSelection(query, replace),
     key: interpolateText(query.key, replace),
+    baseline: interpolateText(query.baseline?.toString(), replace),
     rawSql: query.rawSql && interpolateSql(query.rawSql, replace),
     with:
       query.with &&

@@ -1,9 +1,18 @@
 // The query model, derived from what the backend accepts: alert rules never pass through the browser.
 import type { DataQuery } from '@grafana/schema';
-import type { QueryType, SavedEnvelope, SavedFilter, SavedLabelValues, SavedMetric, SavedSql } from './saved.generated';
+import type {
+  QueryType,
+  SavedChart,
+  SavedEnvelope,
+  SavedFilter,
+  SavedLabelValues,
+  SavedMetric,
+  SavedSql,
+  SavedSummary,
+} from './saved.generated';
 
-export { ALL, OPERATORS } from './saved.generated';
-export type { Aggregation, MetricFunction, QueryType, SqlFormat } from './saved.generated';
+export { ALL, MEASURES, OPERATORS } from './saved.generated';
+export type { Aggregation, ChartName, MetricFunction, QueryType, SqlFormat } from './saved.generated';
 
 /** `Saved` with some fields narrowed. It is a type error to name a field that `Saved` lacks, or to widen one. */
 type Narrowed<Saved, Fields extends { [Name in keyof Fields]: Name extends keyof Saved ? Saved[Name] : never }> = Omit<
@@ -20,6 +29,8 @@ export type SavedQuery = Omit<DataQuery, keyof SavedEnvelope> &
   SavedEnvelope &
   SavedMetric &
   SavedSql &
+  SavedChart &
+  SavedSummary &
   SavedLabelValues;
 
 /** A label filter. The operators `=|` and `!=|` take `values`, the others `value`. */
@@ -55,6 +66,8 @@ export function isRunnable(query: Query): boolean {
       return Boolean(query.metric);
     case 'sql':
       return Boolean(query.rawSql?.trim());
+    case 'chart':
+      return Boolean(query.chart) && (query.chart !== 'since_start' || Boolean(query.metric));
     case 'label_values':
       return Boolean(query.key);
     default:

@@ -1,13 +1,15 @@
 // What the backend accepts as saved queries and settings.
 // `make generate` writes this file from crates/engine/src/saved. Do not edit it.
 
-export type QueryType = "metric" | "sql" | "diagnose" | "label_values" | "metric_names";
+export type QueryType = "metric" | "sql" | "chart" | "summary" | "diagnose" | "label_values" | "metric_names";
 
 export type MetricFunction = "rate" | "increase" | "total" | "lifetime" | "avg" | "min" | "max" | "last" | "quantile" | "mean" | "share_below" | "heatmap";
 
 export type Aggregation = "sum" | "avg" | "min" | "max";
 
 export type SqlFormat = "table" | "time_series";
+
+export type ChartName = "batch_size" | "request_status" | "kv_cache" | "first_token_latency" | "prefill_speed" | "decode_speed" | "request_latency" | "mean_batch_size" | "restarts" | "gaps" | "since_start";
 
 export type NumberOrText = number | string;
 
@@ -19,9 +21,13 @@ export type SavedMetric = { metric?: string, function?: MetricFunction, aggregat
 
 export type SavedSql = { rawSql?: string, format?: SqlFormat, legend?: string, with?: { [key in string]: SavedMetric }, };
 
+export type SavedChart = { chart?: ChartName, baseline?: NumberOrText, };
+
+export type SavedSummary = { groupBy?: Array<string>, measures?: Array<string>, baseline?: NumberOrText, };
+
 export type SavedLabelValues = { key?: string, metric?: string, };
 
-export type SavedEnvelope = { queryType?: QueryType, filters?: Array<SavedFilter>, adHocFilters?: Array<SavedFilter>, };
+export type SavedEnvelope = { queryType?: QueryType, filters?: Array<SavedFilter>, adHocFilters?: Array<SavedFilter>, keep?: string, };
 
 export type SavedSettings = { source?: string, table?: string, lookback?: string, workers?: TextOrList, endpoint?: string, region?: string, tlsCaCert?: string, };
 
@@ -31,6 +37,8 @@ export type SavedLimits = { [key in keyof typeof DEFAULT_LIMITS]?: NumberOrText 
 
 export const DEFAULT_LIMITS = {"timeoutSeconds":60,"memoryMiB":1024,"cacheMiB":512,"maxConcurrentQueries":16,"maxRows":1000000,"maxAnswerMiB":64,"maxSeries":2000} as const;
 
-export const OPERATORS = ["=","!=","=~","!~","=|","!=|"] as const;
+export const OPERATORS = ["=","!=","=~","!~","=|","!=|","<","<=",">",">="] as const;
+
+export const MEASURES = {"duration":"Duration","replicas":"Replicas","requests":"Requests","prompt_tokens":"Prompt tokens","generated_tokens":"Generated tokens","preemptions":"Preemptions","request_rate":"Request rate","prompt_token_rate":"Prompt throughput","generated_token_rate":"Output throughput","running_mean":"Running, mean","waiting_mean":"Waiting, mean","kv_cache_peak":"KV cache, peak","queue_time_mean":"Queue time, mean","first_token_mean":"First token, mean","first_token_p50":"First token, p50","first_token_p99":"First token, p99","time_per_output_token_mean":"Per output token, mean","time_per_output_token_p50":"Per output token, p50","time_per_output_token_p99":"Per output token, p99","inter_token_mean":"Inter-token, mean","inter_token_p99":"Inter-token, p99","request_latency_mean":"Request, mean","request_latency_p50":"Request, p50","request_latency_p99":"Request, p99","prefill_speed":"Prefill speed","decode_speed":"Decode speed"} as const;
 
 export const ALL = "$__all";

@@ -2,7 +2,6 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
-import { RESTARTS_SQL } from './annotationPresets';
 import { interpolateQuery } from './interpolation';
 import { prepareAnnotation, readAnnotationQuery, readQuery, readVariableQuery } from './savedQuery';
 
@@ -87,7 +86,7 @@ test('a new annotation marks restarts', () => {
   for (const target of [undefined, null, {}, { refId: 'Anno' }, { queryType: '', rawSql: null }]) {
     assert.deepEqual(prepareAnnotation({ name: 'New', target }), {
       name: 'New',
-      target: { refId: 'Anno', queryType: 'sql', format: 'table', rawSql: RESTARTS_SQL },
+      target: { refId: 'Anno', queryType: 'chart', chart: 'restarts' },
     });
   }
 });

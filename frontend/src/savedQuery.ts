@@ -1,6 +1,5 @@
 // Reads saved queries and decides their types. People also write them by hand, in any form that the backend accepts.
 import type { AnnotationQuery } from '@grafana/data';
-import { RESTARTS_SQL } from './annotationPresets';
 import type { Filter, MetricSelection, Query, QueryType, SavedQuery } from './query';
 import type { SavedFilter, SavedMetric } from './saved.generated';
 
@@ -31,7 +30,7 @@ export function readVariableQuery(saved: Partial<SavedQuery> | string | null | u
 export function readAnnotationQuery(saved: Partial<SavedQuery> | null | undefined): Query {
   const refId = saved?.refId || 'Anno';
   if (!saved || !(saved.queryType || hasSql(saved) || saved.metric)) {
-    return { refId, queryType: 'sql', format: 'table', rawSql: RESTARTS_SQL };
+    return { refId, queryType: 'chart', chart: 'restarts' };
   }
   return readQuery({ ...saved, refId, queryType: saved.queryType || (hasSql(saved) ? 'sql' : 'metric') });
 }

@@ -1,8 +1,12 @@
 // Turns the answer to a variable's query into the options that Grafana expects.
 import type { DataFrame, Field, FieldType } from '@grafana/data';
 
-/** A frame of `text` and `value`, both as text: older Grafanas refuse a variable whose column holds numbers. */
-export function toVariableOptions(frame: DataFrame): DataFrame {
+/**
+ * A frame of `text` and `value`, both as text: older Grafanas refuse a variable whose column holds numbers.
+ *
+ * The values in `kept` stay options, since Grafana silently replaces a choice that is no longer among them.
+ */
+export function toVariableOptions(frame: DataFrame, kept: string[] = []): DataFrame {
   const named = (name: string) => frame.fields.find((field) => field.name.toLowerCase() === name);
   const valueField = named('value') ?? named('text') ?? frame.fields[0];
   const textField = named('text') ?? valueField;
@@ -11,6 +15,8 @@ export function toVariableOptions(frame: DataFrame): DataFrame {
       ? []
       : [{ value: String(value), text: String(textField?.values[row] ?? value) }],
   );
+  const missing = kept.filter((value) => options.every((option) => option.value !== value));
+  options.push(...missing.map((value) => ({ value, text: `${value} (no samples here)` })));
   const column = (name: 'text' | 'value'): Field => ({
     name,
     type: 'string' as FieldType,

@@ -5,10 +5,12 @@ mod csv;
 mod demo;
 mod diagnose;
 mod import;
+mod metric_flags;
 mod output;
 mod query;
 mod simulate;
 mod source;
+mod summary;
 mod trust;
 mod worker;
 
@@ -25,8 +27,8 @@ pub use output::tell;
     version,
     after_help = "Examples:
   gpx_finelog demo /tmp/demo
-  gpx_finelog query --source /tmp/demo \\
-    --query '{\"metric\": \"generation_tokens_total\"}'
+  gpx_finelog summary --source /tmp/demo --job /demo/chat
+  gpx_finelog query --source /tmp/demo --metric generation_tokens_total
   gpx_finelog diagnose --source /tmp/demo --job /demo/chat"
 )]
 pub struct Cli {
@@ -36,6 +38,7 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Summary(summary::Args),
     Query(query::Args),
     Diagnose(diagnose::Args),
     Collect(collect::Args),
@@ -58,6 +61,7 @@ impl Cli {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_env_filter("finelog=warn");
         log.log_internal_errors(false).without_time().with_target(false).with_ansi(false).init();
         match self.command {
+            Command::Summary(args) => summary::run(args).await,
             Command::Query(args) => query::run(args).await,
             Command::Diagnose(args) => diagnose::run(args).await,
             Command::Collect(args) => collect::run(args).await,

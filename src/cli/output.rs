@@ -12,6 +12,7 @@ use arrow::util::pretty::pretty_format_batches_with_schema;
 use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::error::{Error, Result};
 use finelog_model::notice::{Notice, Severity};
+use finelog_model::unit::Bounds;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
@@ -56,7 +57,7 @@ pub fn write(text: &[u8]) -> Result<()> {
 fn render(body: &Body, format: Format) -> Result<Vec<u8>, ArrowError> {
     let batch = match (body, format) {
         (Body::Lines(shape, all), Format::Json) => return Ok(format!("{}\n", points(*shape, all)).into_bytes()),
-        (Body::Lines(shape, all), _) => long_table(*shape, all)?,
+        (Body::Lines(shape, all), _) => long_table(*shape, all, format)?,
         (Body::Table(batch), _) => batch.clone(),
     };
     let mut text = Vec::new();
@@ -80,7 +81,12 @@ fn points(shape: Shape, all: &[Line]) -> Value {
         let labels: Map<String, Value> =
             line.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
         let point = |&(time, value): &(i64, f64)| match shape {
-            Shape::Instant => json!({ "labels": labels, "value": value }),
+            Shape::Instant => match line.bounds {
+                Some(Bounds { lower, upper }) => {
+                    json!({ "labels": labels, "value": value, "lower": lower, "upper": upper })
+                }
+                None => json!({ "labels": labels, "value": value }),
+            },
             _ => json!({ "time": time, "labels": labels, "value": value }),
         };
         line.points.iter().map(point).collect_vec()
@@ -88,7 +94,7 @@ fn points(shape: Shape, all: &[Line]) -> Value {
     all.iter().flat_map(of_line).collect()
 }
 
-fn long_table(shape: Shape, all: &[Line]) -> Result<RecordBatch, ArrowError> {
+fn long_table(shape: Shape, all: &[Line], format: Format) -> Result<RecordBatch, ArrowError> {
     let rows = || all.iter().flat_map(|line| line.points.iter().map(move |point| (line, point)));
     let mut columns: Vec<(&str, ArrayRef)> = Vec::new();
     if shape != Shape::Instant {
@@ -101,7 +107,15 @@ fn long_table(shape: Shape, all: &[Line]) -> Result<RecordBatch, ArrowError> {
             Arc::new(StringArray::from_iter_values(rows().map(|(line, _)| line.label(key)).collect_vec())),
         ));
     }
-    columns.push(("value", Arc::new(Float64Array::from_iter_values(rows().map(|(_, point)| point.1)))));
+    let heading = match all.iter().map(|line| line.unit).all_equal_value() {
+        Ok(Some(unit)) if format == Format::Table => format!("value ({})", unit.name()),
+        _ => "value".to_owned(),
+    };
+    columns.push((&heading, Arc::new(Float64Array::from_iter_values(rows().map(|(_, point)| point.1)))));
+    if all.iter().any(|line| line.bounds.is_some()) {
+        columns.push(("lower", Arc::new(rows().map(|(line, _)| line.bounds?.lower).collect::<Float64Array>())));
+        columns.push(("upper", Arc::new(rows().map(|(line, _)| line.bounds?.upper).collect::<Float64Array>())));
+    }
     RecordBatch::try_from_iter(columns)
 }
 

@@ -4,14 +4,17 @@ use finelog_engine::{Query, Request, SqlQuery, saved};
 use finelog_model::error::Result;
 use finelog_model::time::{Step, parse_duration};
 
+use super::metric_flags::MetricFlags;
 use super::output::{self, Format};
 use super::source::SourceArgs;
 
-/// Run SQL, or a query in a panel's JSON
+/// Ask for a metric, run SQL, or run a query in a panel's JSON
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   gpx_finelog query --source /data/finelog --from now-6h \
-    --query '{"metric": "time_to_first_token_seconds", "instant": true}'
+    --metric time_to_first_token_seconds --by job_id --instant
+  gpx_finelog query --source /data/finelog \
+    --query '{"queryType": "chart", "chart": "decode_speed"}'
   gpx_finelog query --source /data/finelog \
     "SELECT job_id, SUM(delta) FROM telemetry_deltas
      WHERE name = 'generation_tokens_total' GROUP BY 1""#)]
@@ -26,16 +29,19 @@ pub struct Args {
     /// Print SQL that gives the answer, also in `finelog query`, instead of the answer
     #[arg(long)]
     explain: bool,
+    #[command(flatten)]
+    metric: MetricFlags,
     /// A query as a panel saves it
-    #[arg(long, value_name = "JSON", conflicts_with = "sql")]
+    #[arg(long, value_name = "JSON", conflicts_with_all = ["sql", "metric"])]
     query: Option<String>,
     /// A SELECT, with macros if you like. Put -- before one that begins with a comment
-    #[arg(required_unless_present = "query")]
+    #[arg(required_unless_present_any = ["query", "metric"], conflicts_with = "metric")]
     sql: Option<String>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (saved, notices) = args.query.map(|json| saved::parse_query(json.as_bytes(), "")).transpose()?.unzip();
+    let json = args.metric.to_json()?.map(|json| json.to_string()).or(args.query);
+    let (saved, notices) = json.map(|json| saved::parse_query(json.as_bytes(), "")).transpose()?.unzip();
     // These come first, since a mistyped field may be why the query then fails.
     output::print_notices(&notices.unwrap_or_default());
     let query = match saved {

@@ -54,7 +54,7 @@ async fn answer(source: Arc<Datasource>, query: DataQuery, from_alert: bool) -> 
     if from_alert {
         answer = for_alert(answer)?;
     }
-    frames::encode(&query.ref_id, &answer)
+    frames::encode(&query.ref_id, &answer, request.range)
 }
 
 fn request(query: &DataQuery) -> Result<(Request, Vec<Notice>)> {

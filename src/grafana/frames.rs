@@ -11,7 +11,8 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::error::{Error, Result};
 use finelog_model::notice::Severity;
-use finelog_model::time::format_time;
+use finelog_model::time::{Step, TimeRange, format_time};
+use finelog_model::unit::{TITLE_KEY, UNIT_KEY, Unit};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
@@ -22,7 +23,7 @@ struct Frame {
 }
 
 /// One Arrow IPC file for each frame. The first carries the SQL, the notices and the statistics.
-pub fn encode(ref_id: &str, answer: &Answer) -> Result<Vec<Vec<u8>>> {
+pub fn encode(ref_id: &str, answer: &Answer, range: TimeRange) -> Result<Vec<Vec<u8>>> {
     let (mut meta, mut frames): (Value, Vec<Frame>) = match &answer.body {
         Body::Table(batch) => (json!({ "preferredVisualisationType": "table" }), vec![table(batch)?]),
         Body::Lines(Shape::TimeSeries, all) => (
@@ -31,6 +32,9 @@ pub fn encode(ref_id: &str, answer: &Answer) -> Result<Vec<Vec<u8>>> {
         ),
         Body::Lines(Shape::Instant, all) => {
             (json!({ "type": "numeric-multi", "typeVersion": [0, 1] }), all.iter().map(number).collect())
+        }
+        Body::Lines(Shape::Heatmap, all) if all.is_empty() => {
+            (json!({ "type": "heatmap-rows" }), vec![empty_heatmap(answer, range)?])
         }
         Body::Lines(Shape::Heatmap, all) => {
             let same_group = |a: &Line, b: &Line| {
@@ -47,6 +51,15 @@ pub fn encode(ref_id: &str, answer: &Answer) -> Result<Vec<Vec<u8>>> {
     }
     let plain = meta.to_string();
     describe(answer, &mut meta);
+    if let (Body::Lines(Shape::Heatmap, _), 2.., Some(notices)) =
+        (&answer.body, frames.len(), meta["notices"].as_array_mut())
+    {
+        let text = format!(
+            "A heatmap panel draws only the last of these {} groups: filter by the label in place of grouping.",
+            frames.len()
+        );
+        notices.push(json!({ "severity": "warning", "text": text }));
+    }
     let metas = std::iter::once(meta.to_string()).chain(std::iter::repeat(plain));
     frames.into_iter().zip(metas).map(|(frame, meta)| frame.write(ref_id, meta)).collect()
 }
@@ -95,12 +108,20 @@ fn time_column(times: impl Iterator<Item = i64>, answer: &Answer) -> Result<(Fie
     ))
 }
 
+/// A field's config, with the options that have a value.
+fn config<const N: usize>(options: [(&str, Option<String>); N]) -> Map<String, Value> {
+    options.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into()))).collect()
+}
+
 fn value_column(name: &str, line: &Line, legend: Option<&String>, values: Float64Array) -> (Field, ArrayRef) {
     let labels: Map<String, Value> =
         line.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
-    let config = [("unit", line.unit.as_ref()), ("displayNameFromDS", legend)];
-    let config: Map<String, Value> =
-        config.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.as_str().into()))).collect();
+    let bounds = line.bounds.map(|bounds| format!("An estimate. The true value is {}.", bounds.write(line.unit)));
+    let config = config([
+        ("unit", line.unit.map(Unit::grafana_id)),
+        ("displayNameFromDS", legend.cloned()),
+        ("description", bounds),
+    ]);
     let metadata = [("labels", labels), ("config", config)].into_iter().filter(|(_, members)| !members.is_empty());
     let metadata: HashMap<_, _> =
         metadata.map(|(key, members)| (key.to_owned(), Value::Object(members).to_string())).collect();
@@ -122,22 +143,42 @@ fn number(line: &Line) -> Frame {
 }
 
 /// A column for each bucket, named after its upper bound.
+///
+/// Grafana's panel takes a row's time for the end of its cell, and gives all cells the width between the first two rows.
+/// So the frame has a row for every step from the first to the last, and at least two.
 fn heatmap(buckets: &[Line], answer: &Answer) -> Result<Frame> {
-    let times = buckets.iter().map(|bucket| bucket.points.iter().map(|(time, _)| *time)).kmerge().dedup().collect_vec();
-    let mut columns = vec![time_column(times.iter().copied(), answer)?];
+    let step = answer.step.map_or(Step::MINUTE.ms(), Step::ms);
+    let starts = buckets.iter().flat_map(|bucket| bucket.points.iter().map(|(time, _)| *time));
+    let (first, last) = starts.minmax().into_option().unwrap_or_default();
+    let starts = || (first.min(last - step)..=last).step_by(step as usize);
+    let mut columns = vec![time_column(starts().map(|start| start + step), answer)?];
     for bucket in buckets {
-        let mut points = bucket.points.iter().peekable();
-        let counts = times.iter().map(|time| points.next_if(|point| point.0 == *time).map_or(0.0, |point| point.1));
-        columns.push(value_column(bucket.label("le"), bucket, None, Float64Array::from_iter_values(counts)));
+        let (mut points, le) = (bucket.points.iter().peekable(), bucket.label("le").to_owned());
+        let counts = starts()
+            .map(|start| points.next_if(|point| point.0 == start).map(|point| point.1).filter(|count| !count.is_nan()));
+        columns.push(value_column(&le, bucket, Some(&le), counts.collect()));
     }
     Ok(Frame { name: buckets.first().map(|bucket| bucket.name.clone()).unwrap_or_default(), columns })
+}
+
+/// One bucket without counts. Before 12.4, Grafana's panel fails on a frame that has no fields.
+fn empty_heatmap(answer: &Answer, range: TimeRange) -> Result<Frame> {
+    let time = answer.step.unwrap_or(Step::MINUTE).floor(range.from().max(0));
+    heatmap(
+        &[Line { labels: vec![("le".into(), "+Inf".into())], points: vec![(time, f64::NAN)], ..Line::default() }],
+        answer,
+    )
 }
 
 fn table(batch: &RecordBatch) -> Result<Frame> {
     let column = |(field, column): (&Arc<Field>, &ArrayRef)| {
         let column = readable(column)
             .map_err(|error| Error::invalid(format!("Grafana cannot show the column {}: {error}", field.name())))?;
-        Ok::<_, Error>((Field::new(field.name(), column.data_type().clone(), field.is_nullable()), column))
+        let known = |key| field.metadata().get(key).cloned();
+        let config = config([("unit", known(UNIT_KEY)), ("displayNameFromDS", known(TITLE_KEY))]);
+        let metadata = (!config.is_empty()).then(|| ("config".to_owned(), Value::Object(config).to_string()));
+        let field = Field::new(field.name(), column.data_type().clone(), field.is_nullable());
+        Ok::<_, Error>((field.with_metadata(metadata.into_iter().collect()), column))
     };
     Ok(Frame {
         name: String::new(),

@@ -65,8 +65,8 @@ def interpolate(query: Json, values: Variables) -> Json:
             {**each, "values": [value for text in each["values"] for value in expand(text)]}
             for each in query["filters"]
         ]
-    if "threshold" in query:
-        (filled["threshold"],) = expand(query["threshold"])
+    for field in {"threshold", "baseline"} & query.keys():
+        (filled[field],) = expand(query[field])
     if "rawSql" in query:
         filled["rawSql"] = _REFERENCE.sub(literals, query["rawSql"])
     if "with" in query:

@@ -32,13 +32,14 @@ def view(cli, tmp_path):
 
 
 def keyed(reply, value, *keys):
-    found = {tuple(row[key] for key in keys) if len(keys) > 1 else row[keys[0]]: row[value] for row in reply.rows}
+    rows = [row | row.get("labels", {}) for row in reply.rows]
+    found = {tuple(row[key] for key in keys) if len(keys) > 1 else row[keys[0]]: row[value] for row in rows}
     assert len(found) == len(reply.rows)
     return found
 
 
 def speeds(viewer, title, **chosen):
-    return keyed(viewer.look("serve", title, **chosen), "speed", "source", "statistic")
+    return keyed(viewer.look("serve", title, **chosen), "value", "source", "statistic")
 
 
 def lines(source, average, p50, p90, p99):
@@ -131,7 +132,7 @@ def test_prefill_speed_says_that_ray_estimates_its_sums(view):
     serve.counter("ray_vllm_prompt_tokens_total", [50, 200, 450])
     serve.histogram(f"ray_vllm_{FIRST_TOKEN}", SECONDS, [[1], [1, 1], [3]])
     reply = view(serve).look("serve", PREFILL_SPEED)
-    assert keyed(reply, "speed", "source", "statistic") == approx(FROM_FIRST_TOKEN)
+    assert keyed(reply, "value", "source", "statistic") == approx(FROM_FIRST_TOKEN)
     assert "Ray" in reply.notices
 
 
@@ -201,7 +202,7 @@ def test_mean_batch_size_counts_only_engines_that_report_steps(view):
 
     viewer = view(batching(engine(), 80, 10), batching(engine(task=1), 40, 20), batching(engine("/b"), 500, 0))
     reply = viewer.look("serve", "Mean batch size", job=[AWKWARD, "/b"])
-    assert [row["mean_batch"] for row in reply.rows] == approx([120 / 30])
+    assert [row["value"] for row in reply.rows] == approx([120 / 30])
 
 
 def test_request_status_has_swapped_only_where_present(view):
@@ -209,9 +210,9 @@ def test_request_status_has_swapped_only_where_present(view):
     old = engine("/old").gauge("num_requests_waiting", [5] * 4).gauge("num_requests_swapped", [7] * 4)
     viewer = view(new, old)
     reply = viewer.look("serve", "Request Status", job=AWKWARD)
-    assert (keyed(reply, "value", "series"), reply.notices) == (approx({"running": 3, "waiting": 1}), "")
+    assert (keyed(reply, "value", "state"), reply.notices) == (approx({"running": 3, "waiting": 1}), "")
     reply = viewer.look("serve", "Request Status", job="/old")
-    assert keyed(reply, "value", "series") == approx({"running": 2, "waiting": 5, "swapped": 7})
+    assert keyed(reply, "value", "state") == approx({"running": 2, "waiting": 5, "swapped": 7})
 
 
 def test_kv_cache_is_the_mean_and_maximum_of_replicas(view):
@@ -247,9 +248,14 @@ def test_objectives_and_latency_table(view):
     for objective, share in [("1", 0.6), ("2.5", 0.9)]:
         reply = viewer.look("details", "Requests within the latency objectives", first_token_objective=objective)
         assert [row["value"] for row in reply.rows] == approx([share])
-    assert viewer.look("details", "Latency over the range").rows == [
-        approx({"Latency": "First token", "Average": 1.45, "p50": 0.5 + 0.5 * 5 / 6, "p90": 2.5, "p99": 4.75})
-    ]
+    estimates = {"Latency": "First token", "Average": 1.45, "p50": 0.5 + 0.5 * 5 / 6, "p90": 2.5, "p99": 4.75}
+    bounds = {"p50 above": 0.5, "p50 up to": 1, "p90 above": 1, "p90 up to": 2.5, "p99 above": 2.5, "p99 up to": 5}
+    assert viewer.look("details", "Latency over the range").rows == [approx(estimates | bounds)]
+
+
+def test_a_quantiles_tile_has_its_bounds(view):
+    (tile,) = view(engine().histogram(FIRST_TOKEN, SECONDS, [[11] * 10, [], []])).look("serve", "First token p99").rows
+    assert (tile["value"], tile["lower"], tile["upper"]) == approx((19.9, 10, 20))
 
 
 def test_cache_and_speculation_ratios(view):
@@ -298,31 +304,39 @@ def two_serves(view):
 
 def test_fleet_has_a_row_per_serve(two_serves):
     latest, earlier = two_serves.look("fleet", "Serves").rows
-    assert (latest["Serve"], latest["Cluster"], latest["Generated tokens"]) == ("/b", "east", 6000)
-    earlier.pop("Last seen")
+    assert (latest["job_id"], latest["cluster"], latest["generated_tokens"]) == ("/b", "east", 6000)
     assert earlier == approx(
         {
-            "Serve": AWKWARD,
-            "Cluster": "local",
-            "Model": "llama, qwen",
-            "Replicas": 2,
-            "Requests": 240,
-            "Prompt tokens": 32_400,
-            "Generated tokens": 10_800,
-            "First token p99": 0.995,
-            "Request p99": 4.975,
-            "Peak KV": 0.8,
+            "job_id": AWKWARD,
+            "cluster": "local",
+            "models": "llama, qwen",
+            "replicas": 2,
+            "requests": 240,
+            "prompt_tokens": 32_400,
+            "generated_tokens": 10_800,
+            "first_token_p99": 0.995,
+            "first_token_p99_lower": 0.5,
+            "first_token_p99_upper": 1,
+            "first_token_p99_text": "995 ms (500 ms to 1 s)",
+            "request_latency_p99": 4.975,
+            "request_latency_p99_lower": 2.5,
+            "request_latency_p99_upper": 5,
+            "request_latency_p99_text": "4.97 s (2.5 s to 5 s)",
+            "kv_cache_peak": 0.8,
+            "first_seen": START_MS,
+            "last_seen": START_MS + 180_000,
             "from_ms": str(START_MS - 1000),
             "to_ms": str(START_MS + 181_001),
-        }
+        },
+        rel=1e-13,
     )
 
 
 def test_a_fleet_link_opens_the_whole_serve(two_serves):
     for row in two_serves.look("fleet", "Serves").rows:
         opened = Viewer(two_serves.cli, two_serves.source, int(row["from_ms"]), int(row["to_ms"]))
-        (total,) = opened.look("serve", "Generated tokens", job=row["Serve"], cluster=row["Cluster"]).rows
-        assert total["value"] == row["Generated tokens"]
+        (total,) = opened.look("serve", "Generated tokens", job=row["job_id"], cluster=row["cluster"]).rows
+        assert total["value"] == row["generated_tokens"]
 
 
 def test_usage_by_model(two_serves):
@@ -347,7 +361,7 @@ def test_usage_by_model(two_serves):
 
 def test_replica_table(two_serves):
     rows = two_serves.look("details", "Replicas").rows
-    assert [(row["Serve"], row["Replica"], row["Generated tokens"], row["Peak KV"]) for row in rows] == [
+    assert [(row["job_id"], row["replica"], row["generated_tokens"], row["kv_cache_peak"]) for row in rows] == [
         (AWKWARD, "0/e0", 7200, 0.5),
         (AWKWARD, "1/e0", 3600, 0.8),
     ]
@@ -355,14 +369,15 @@ def test_replica_table(two_serves):
 
 def test_compare_opens_on_the_two_busiest_serves_and_subtracts_them(two_serves):
     reply = two_serves.look("compare", "Differences")
-    rows = {row["Measure"]: (row["Serve"], row["Baseline"], row["Difference"], row["Change"]) for row in reply.rows}
-    assert rows["Duration (min)"] == approx((3, 2, 1, 0.5))
-    assert rows["Replicas"] == approx((2, 1, 1, 1))
-    assert rows["Requests finished"] == approx((240, 80, 160, 2))
-    assert rows["Generated tokens per second"] == approx((60, 50, 10, 0.2))
-    assert rows["Running requests, mean"] == approx((4, 1, 3, 3))
-    assert rows["KV cache, peak (%)"] == approx((80, 40, 40, 1))
-    assert rows["First token, mean (ms)"] == approx((750, 2000, -1250, -0.625))
+    rows = {row["measure"]: (row["serve"], row["baseline"], row["change"]) for row in reply.rows}
+    assert rows["duration"] == approx((180, 120, 0.5))
+    assert rows["replicas"] == approx((2, 1, 1))
+    assert rows["requests"] == approx((240, 80, 2))
+    assert rows["generated_token_rate"] == approx((60, 50, 0.2))
+    assert rows["running_mean"] == approx((4, 1, 3))
+    assert rows["kv_cache_peak"] == approx((0.8, 0.4, 1))
+    assert rows["first_token_mean"] == approx((0.75, 2, -0.625))
+    assert rows["request_latency_p99"][2] is None, "both lie in one bucket, so either may be the slower"
     assert "began before" not in reply.notices
 
 
@@ -370,7 +385,7 @@ def test_compare_aligns_the_starts(two_serves):
     rows = two_serves.look("compare", "Generated tokens", job="/b", baseline=AWKWARD).rows
     # The counters are stamped 20 ms after the minute, so that much of each serve's work is in a step of its own.
     late = 0.02 / 60
-    assert [(row["Since start"], row.get("Serve"), row["Baseline"]) for row in rows] == [
+    assert [(row["minutes"], row["serve"], row["baseline"]) for row in rows] == [
         approx((0, 50 * (1 - late), 60 * (1 - late))),
         approx((1, 50, 60)),
         approx((2, 50 * late, 60)),
@@ -381,3 +396,35 @@ def test_compare_aligns_the_starts(two_serves):
 def test_compare_says_when_the_range_cuts_a_start_off(two_serves):
     late = Viewer(two_serves.cli, two_serves.source, START_MS + 60_000, two_serves.to_ms)
     assert f"{AWKWARD} began before the time range" in late.look("compare", "Differences").notices
+
+
+def test_compare_has_the_true_rates_in_a_zoomed_range(two_serves):
+    zoomed = Viewer(two_serves.cli, two_serves.source, START_MS + 37_000, START_MS + 101_000)
+    rows = keyed(zoomed.look("compare", "Differences"), "serve", "measure")
+    assert (rows["duration"], rows["generated_token_rate"], rows["request_rate"]) == approx((64, 60, 20 / 15))
+
+
+def test_compare_has_the_time_per_output_token_of_speculative_decoding(view):
+    speculative = decoding(engine(running=3), per_request=[[0.02] * 9, [], []], per_token=[[0.06] * 30, [], []])
+    viewer = view(speculative, decoding(engine("/plain"), per_request=[[0.04] * 9, [], []], per_token=[[0.04] * 90, [], []]))
+    changes = keyed(viewer.look("compare", "Differences"), "change", "measure")
+    assert (changes["time_per_output_token_mean"], changes["decode_speed"]) == approx((-0.5, 1))
+    (row,) = viewer.look("compare", "Mean time per output token").rows
+    assert (row["serve"], row["baseline"]) == approx((0.02, 0.04))
+
+
+def test_compare_draws_whole_lines_when_the_serves_are_scraped_at_different_rates(cli, tmp_path):
+    fast = working(engine(scrapes=13, first_scrape_ms=0), 12, tokens=600, first_token=0.75, kv=0.5)
+    slow = working(engine("/b", 13, running=1, first_scrape_ms=0), 12, tokens=600, first_token=2, kv=0.5)
+    slow.rows = [row for row in slow.rows if (row[0] - START_MS) % 60_000 < 1000]
+    viewer = Viewer(cli, write_store(tmp_path, fast, slow), START_MS, START_MS + 240_000, step="15s")
+    rows = viewer.look("compare", "First token p99").rows
+    assert [(row["minutes"], row["baseline"]) for row in rows] == [(0, None), *[(n, approx(2.485)) for n in (1, 2, 3)]]
+
+
+def test_compare_says_why_a_lone_serve_has_no_baseline(view):
+    viewer = view(working(engine(), 3, tokens=600, first_token=0.75, kv=0.5))
+    for title in ["Differences", "Generated tokens"]:
+        reply = viewer.look("compare", title)
+        assert reply.rows
+        assert "this time range holds no other serve" in reply.notices

@@ -89,7 +89,7 @@ def test_a_single_scrape_gives_only_gauges_and_lifetime_totals(single_scrape, pa
 def test_the_numbers_of_a_single_scrape(single_scrape):
     assert [row["value"] for row in single_scrape.look("details", "Since the serve began").rows] == [2546]
     (row,) = single_scrape.look("fleet", "Serves").rows
-    assert (row["Serve"], row["Peak KV"], row.get("Generated tokens")) == (AWKWARD, 0.25, None)
+    assert (row["job_id"], row["kv_cache_peak"], row["generated_tokens"]) == (AWKWARD, 0.25, None)
 
 
 @pytest.mark.parametrize("chosen", [{"job": AWKWARD}, {}], ids=["from a link", "with no job to choose"])
@@ -108,3 +108,13 @@ def test_no_panel_fails_on_a_real_capture(cli, shared, tmp_path, folder):
     viewer = Viewer(cli, tmp_path / "store", START_MS, START_MS + 300_000)
     assert "Serves" not in empty_panels(viewer, "fleet")
     assert "Since the serve began" not in empty_panels(viewer, "details")
+
+
+def test_only_a_serve_that_finelog_collected_is_told_what_finelog_forwards(cli, demo, tmp_path):
+    missing = {"metric": "request_prompt_tokens", "filters": [{"key": "job_id", "value": "/demo/baseline"}]}
+    assert "Finelog does not forward it" in demo.run(missing).notices
+    (tmp_path / "scrape.txt").write_text("vllm:num_requests_running 1\n")
+    cli.ok("import", "--to", tmp_path / "store", "--job", "/demo/baseline", f"{tmp_path / 'scrape.txt'}@{START_MS}")
+    said = Viewer(cli, tmp_path / "store", START_MS, START_MS + 1000).run(missing).notices
+    assert "not this family" in said
+    assert "Finelog" not in said

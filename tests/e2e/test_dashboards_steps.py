@@ -14,12 +14,12 @@ def chart(cli, root, *engines, **chosen):
     viewer = Viewer(cli, write_store(root, *engines), START_MS, START_MS + 86_400_000)
     reply = viewer.look("serve", "Batch Size by Batch ID", **chosen)
     batch_ids = [row["Batch ID"] for row in reply.rows]
-    assert batch_ids == sorted(batch_ids), "the trend panel refuses an x axis that doesn't ascend"
+    assert batch_ids == sorted(set(batch_ids)), "the trend panel refuses an x axis that doesn't ascend"
     lines = {}
     for row in reply.rows:
-        points = lines.setdefault(row["series"], {})
-        assert row["Batch ID"] not in points, "the pivot would keep only one of them"
-        points[row["Batch ID"]] = row["requests"]
+        for name in row.keys() - {"Batch ID"}:
+            if row[name] is not None:
+                lines.setdefault(name, {})[row["Batch ID"]] = row[name]
     return lines, reply.notices
 
 
@@ -100,3 +100,23 @@ def test_many_engines_share_the_point_limit(cli, tmp_path):
     engines = [Engine(AWKWARD, task).steps(Step(nth, nth, 0, task) for nth in range(1000)) for task in range(40)]
     lines, _ = chart(cli, tmp_path, *engines)
     assert (len(lines), sum(map(len, lines.values()))) == (80, 20_000)
+
+
+def test_steps_that_two_files_hold_count_once(cli, tmp_path):
+    steps = [Step(nth * 400, nth, 0, nth + 1) for nth in range(6)]
+    lines, _ = chart(cli, tmp_path, Engine(AWKWARD).steps(steps[:5]), Engine(AWKWARD, model="").steps(steps[2:]))
+    assert lines["0/e0 decode"] == {nth: nth + 1 for nth in range(6)}
+
+
+def test_an_empty_chart_gives_the_true_reason(cli, tmp_path):
+    logged = Engine("/logged").gauge("num_requests_running", [1] * 9).steps([Step(0, 0, 1, 1)])
+    store = write_store(tmp_path, logged, Engine("/quiet").gauge("num_requests_running", [1] * 9))
+
+    def said(job, minute):
+        viewer = Viewer(cli, store, START_MS + minute * 60_000, START_MS + (minute + 1) * 60_000)
+        return viewer.look("serve", "Batch Size by Batch ID", job=job).notices
+
+    assert "A step was last seen at" in said("/logged", 1)
+    assert "--enable-logging" not in said("/logged", 1) + said("/quiet", 30)
+    assert "--enable-logging-iteration-details" in said("/quiet", 1)
+    assert "last seen at" in said("/quiet", 30)

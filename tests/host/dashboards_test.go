@@ -34,6 +34,7 @@ type dashboard struct {
 	Annotations struct {
 		List []struct {
 			Name   string
+			Enable bool
 			Target Query
 		}
 	}

@@ -41,7 +41,7 @@ func CheckFrames(frames data.Frames) error {
 		if len(frames) != 1 {
 			return fmt.Errorf("%d frames where a table or a heatmap has one", len(frames))
 		}
-		if declared == heatmapRows && len(frames[0].Fields) > 0 {
+		if declared == heatmapRows {
 			return checkHeatmap(frames[0])
 		}
 		return nil
@@ -125,6 +125,19 @@ func checkHeatmap(frame *data.Frame) error {
 			return fmt.Errorf("bucket bounds must ascend, but le=%q follows %v", bucket.Labels["le"], previous)
 		}
 		previous = bound
+		if bucket.Config == nil || bucket.Config.DisplayNameFromDS != bucket.Labels["le"] {
+			return fmt.Errorf("the panel would label the bucket le=%q with more than its bound", bucket.Labels["le"])
+		}
+	}
+	// The panel gives every cell the width between the first two times.
+	at := func(row int) time.Time { return frame.Fields[0].At(row).(time.Time) }
+	if frame.Rows() < 2 {
+		return errors.New("a heatmap needs two times")
+	}
+	for row := 2; row < frame.Rows(); row++ {
+		if at(row).Sub(at(row-1)) != at(1).Sub(at(0)) {
+			return fmt.Errorf("a step is missing before %v", at(row))
+		}
 	}
 	return checkTimes(frame.Fields[0])
 }

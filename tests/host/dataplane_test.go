@@ -50,6 +50,19 @@ func TestEachAnswerDeclaresItsType(t *testing.T) {
 	}
 }
 
+func TestAHeatmapsRowIsAtTheEndOfItsStepAndAnEmptyOneHasItsShape(t *testing.T) {
+	plugin := launch(t, Options{})
+	request := lastHour(Query{"queryType": "metric", "metric": firstToken, "function": "heatmap"})
+	request.From, request.Interval = demoEnd.Add(-20*time.Minute).Truncate(5*time.Minute), 5*time.Minute
+	if first := framesOf(t, plugin, request)[0].Fields[0].At(0).(time.Time); !first.Equal(request.From.Add(5 * time.Minute)) {
+		t.Errorf("the first row of a range from %v is at %v", request.From, first)
+	}
+	request.From, request.To = demoEnd.Add(time.Hour), demoEnd.Add(2*time.Hour)
+	if frames := framesOf(t, plugin, request); HasData(frames) || len(frames[0].Fields) != 2 || len(noticesOf(frames)) == 0 {
+		t.Errorf("an empty heatmap has %d fields and the notices %v", len(frames[0].Fields), noticesOf(frames))
+	}
+}
+
 func TestASeriesCarriesItsLabelsUnitStepAndSQL(t *testing.T) {
 	request := lastHour(Query{
 		"queryType": "metric", "metric": firstToken, "quantiles": []float64{0.99},

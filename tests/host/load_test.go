@@ -18,6 +18,7 @@ import (
 
 var (
 	loadDuration = flag.Duration("load", 2*time.Minute, "how long the load test lasts")
+	loadApart    = flag.Bool("apart", false, "give each viewer a range of its own, so that they share no computation")
 	loadJob      = flag.String("job", "/demo/chat", "the serve that the load test's viewers look at")
 )
 
@@ -42,7 +43,8 @@ func residentMiB(t *testing.T, plugin *Plugin, field string) int {
 	return kibibytes / 1024
 }
 
-// servePage lists what opening the Serve dashboard asks: one request for each panel that is not in a closed row.
+// servePage lists what opening the Serve dashboard asks: one request for each enabled annotation, and for each panel
+// that is not in a closed row.
 func servePage(t *testing.T, plugin *Plugin) []Request {
 	var saved dashboard
 	for _, text := range projectFiles(t, filepath.Join("dashboards", "serve.json")) {
@@ -58,6 +60,11 @@ func servePage(t *testing.T, plugin *Plugin) []Request {
 		}
 	}
 	var page []Request
+	for _, annotation := range saved.Annotations.List {
+		if annotation.Enable {
+			page = append(page, open.request(annotation.Target, 0))
+		}
+	}
 	for _, panel := range saved.Panels {
 		request := lastHour()
 		minimum, _ := time.ParseDuration(panel.Interval)
@@ -176,10 +183,14 @@ func TestLoad(t *testing.T) {
 	time.AfterFunc(*loadDuration, stop)
 	var clients sync.WaitGroup
 	t.Cleanup(clients.Wait)
-	for range viewers {
+	for viewer := range viewers {
+		own := slices.Clone(page)
+		for nth := 0; *loadApart && nth < len(own); nth++ {
+			own[nth].From = own[nth].From.Add(time.Duration(viewer) * time.Second)
+		}
 		clients.Go(func() {
 			for ctx.Err() == nil {
-				ordinary.loadPage(t.Context(), plugin, page)
+				ordinary.loadPage(t.Context(), plugin, own)
 			}
 		})
 	}

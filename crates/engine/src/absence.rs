@@ -3,19 +3,18 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use finelog_metric::{Form, Plan, form};
+use finelog_metric::{Form, form};
 use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::labels::{Filter, required_values};
 use finelog_model::names;
 use finelog_model::notice::{Code, Notice};
+use finelog_model::read::Sighting;
 use finelog_model::time::{TimeRange, format_time};
-use finelog_vllm::catalogue;
+use finelog_vllm::catalogue::{self, HEARTBEAT};
 use itertools::Itertools;
 
 use crate::context::Context;
 use crate::inventory::{metrics, sightings};
-
-/// Every serve reports this gauge, from its first scrape on.
-const BEACON: &str = "num_requests_running";
 
 /// A hint is not worth a long search of a large store.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -40,9 +39,12 @@ pub async fn forms(context: &Context, metric: &str, range: TimeRange) -> Result<
     }))
 }
 
-fn near_names<'a>(metric: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let metric: String = metric.to_lowercase().chars().take(200).collect();
-    let likeness = |name: &str| strsim::sorensen_dice(&metric, name) + if name.contains(&metric) { 0.5 } else { 0.0 };
+fn near_names<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let typed: String = typed.to_lowercase().chars().take(200).collect();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        strsim::sorensen_dice(&typed, &name) + if name.contains(&typed) { 0.5 } else { 0.0 }
+    };
     let near = names.unique().map(|name| (likeness(name), name)).filter(|(likeness, _)| *likeness >= 0.5);
     near.sorted_by(|a, b| b.0.total_cmp(&a.0)).take(3).map(|(_, name)| name).collect()
 }
@@ -55,37 +57,60 @@ pub async fn patiently<T>(search: impl Future<Output = Result<T>>) -> Result<Opt
     }
 }
 
-/// Why the plan selects no sample in its range.
-pub async fn explain(context: &Context, plan: &Plan) -> Result<Notice> {
-    let reason = patiently(reason(context, plan)).await?.unwrap_or_default();
-    Ok(Notice::new(Code::NoSamples, format!("{} has no samples in this range.{reason}", plan.metric)))
+/// Why `filters` select no sample of `metric` in `range`.
+pub async fn explain(context: &Context, metric: &str, filters: &[Filter], range: TimeRange) -> Result<Notice> {
+    let reason = patiently(reason(context, metric, filters, range)).await?.unwrap_or_default();
+    Ok(Notice::new(Code::NoSamples, format!("{metric} has no samples in this range.{reason}")))
 }
 
-async fn reason(context: &Context, plan: &Plan) -> Result<String> {
-    let Plan { metric, filters, range, .. } = plan;
-    if metric != BEACON && !sightings(context, Some(BEACON), filters, *range).await?.is_empty() {
+/// A sentence that begins with a space, or nothing.
+pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: TimeRange) -> Result<String> {
+    let reporting =
+        if metric == HEARTBEAT { Vec::new() } else { sightings(context, Some(HEARTBEAT), filters, range).await? };
+    if !reporting.is_empty() {
         let family = names::family(metric);
         let is_optional = catalogue::find(family).is_some()
             && !family.starts_with("prometheus_")
             && catalogue::FORWARDED.iter().all(|default| default.name != family);
-        let hint = if is_optional { " Finelog does not forward it by default." } else { "" };
+        // Finelog's collector names the task's attempt. `collect` and `import` do not, and they keep every family.
+        let is_forwarded = reporting.iter().any(|seen| seen.series.attempt().is_some());
+        let hint = if is_optional && is_forwarded { " Finelog does not forward it by default." } else { "" };
         return Ok(format!(" The serve is reporting, but not this family.{hint}"));
     }
-    for name in [metric, BEACON].into_iter().dedup() {
+    for name in [metric, HEARTBEAT].into_iter().dedup() {
         // Outside the range a damaged file is no reason to fail.
         let Ok(sightings) = sightings(context, Some(name), filters, TimeRange::ALL).await else {
             return Ok(String::new());
         };
-        if let Some(last) = sightings.iter().map(|seen| seen.last).filter(|last| *last < range.from()).max() {
-            return Ok(format!(" The selection was last seen at {}.", format_time(last)));
-        }
-        match sightings.iter().map(|seen| seen.first).min() {
-            Some(first) if first >= range.to() => {
-                return Ok(format!(" The selection was first seen at {}.", format_time(first)));
-            }
-            Some(_) => return Ok(" There is a gap in its telemetry.".into()),
-            None => {}
+        if let Some(when) = seen_outside(&sightings, range) {
+            return Ok(format!(" The selection was {when}."));
+        } else if !sightings.is_empty() {
+            return Ok(" There is a gap in its telemetry.".into());
         }
     }
-    Ok(if filters.is_empty() { " The store has none." } else { " No series in the store matches the filters." }.into())
+    if filters.is_empty() {
+        return Ok(" The store has none.".into());
+    }
+    Ok(format!(" No series in the store matches the filters.{}", near_jobs(context, filters).await))
+}
+
+/// When the series of `sightings` were last seen before `range`, or else first seen after it.
+pub fn seen_outside(sightings: &[Sighting], range: TimeRange) -> Option<String> {
+    if let Some(last) = sightings.iter().map(|seen| seen.last).filter(|last| *last < range.from()).max() {
+        return Some(format!("last seen at {}", format_time(last)));
+    }
+    let first = sightings.iter().map(|seen| seen.first).min().filter(|first| *first >= range.to())?;
+    Some(format!("first seen at {}", format_time(first)))
+}
+
+/// Suggests jobs for one that the filters name, and that the store lacks.
+async fn near_jobs(context: &Context, filters: &[Filter]) -> String {
+    let Some(wanted) = required_values(filters, "job_id") else { return String::new() };
+    let all = sightings(context, Some(HEARTBEAT), &[], TimeRange::ALL).await.unwrap_or_default();
+    let jobs: BTreeSet<&str> = all.iter().map(|seen| seen.series.label("job_id")).collect();
+    let Some(unknown) = wanted.iter().find(|job| !jobs.contains(job.as_str())) else { return String::new() };
+    match near_names(unknown, jobs.into_iter()).as_slice() {
+        [] => format!(" It has no job {unknown}."),
+        near => format!(" It has no job {unknown}: did you mean {}?", near.join(", ")),
+    }
 }

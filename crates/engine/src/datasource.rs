@@ -18,17 +18,21 @@ use futures::future::BoxFuture;
 use crate::context::{Context, Shared};
 use crate::default_range::DefaultRange;
 use crate::explain::{self, Explanation};
+use crate::flights::Flights;
 use crate::inventory::{self, MetricEntry};
-use crate::request::{LabelValuesQuery, Query, Request};
+use crate::request::{LabelValuesQuery, Query, Request, SummaryQuery};
 use crate::route::Router;
 use crate::settings::Settings;
+use crate::summary::{self, Summary};
 use crate::supervisor::Supervisor;
-use crate::{default_range, diagnose, health, metric_query, sql_query};
+use crate::{chart, default_range, diagnose, health, metric_query, sql_query};
 
 /// Each of its methods is one request, with a budget of its own. Dropping the future cancels the request.
+#[derive(Clone)]
 pub struct Datasource {
     shared: Arc<Shared>,
-    supervisor: Supervisor,
+    supervisor: Arc<Supervisor>,
+    flights: Arc<Flights<Result<Answer>>>,
 }
 
 impl Datasource {
@@ -53,11 +57,29 @@ impl Datasource {
             router: Router::new(&settings, is_server),
             lookback_ms: settings.lookback_ms,
         };
-        Ok(Self { shared: Arc::new(shared), supervisor })
+        Ok(Self { shared: Arc::new(shared), supervisor: Arc::new(supervisor), flights: Arc::default() })
     }
 
+    /// A request that is the same as one in flight gets that one's answer, within that one's time limit.
     pub async fn run(&self, request: &Request) -> Result<Answer> {
-        self.ask(request, request.clone(), |context, request| answer(context, request).boxed()).await
+        let start = || {
+            let (source, request) = (self.clone(), request.clone());
+            async move { source.ask(&request, request.clone(), |context, request| answer(context, request).boxed()).await }.boxed()
+        };
+        self.flights.join(request.key(), start).await
+    }
+
+    /// What [`Self::run`] makes a table of.
+    pub async fn summarize(&self, query: &SummaryQuery, range: TimeRange) -> Result<Summary> {
+        self.ask(&"a summary", query.clone(), move |context, query| {
+            async move {
+                let mut summary = summary::run(context, query, range).await?;
+                summary.notices.extend(context.snapshot().notices());
+                Ok(summary)
+            }
+            .boxed()
+        })
+        .await
     }
 
     /// The request as SQL. It is not run.
@@ -128,6 +150,8 @@ async fn answer(context: &Context, request: &Request) -> Result<Answer> {
     let mut answer = match &request.query {
         Query::Metric(query) => metric_query::run(context, query, range, step).await?,
         Query::Sql(query) => sql_query::run(context, query, range, step).await?,
+        Query::Chart(query) => chart::run(context, query, range, step).await?,
+        Query::Summary(query) => summary::run(context, query, range).await?.into_answer()?,
         Query::Diagnose(filters) => diagnose::run(context, filters, range).await?,
         Query::LabelValues(query) => inventory::as_table(inventory::label_values(context, query, range).await?)?,
         Query::MetricNames(filters) => {

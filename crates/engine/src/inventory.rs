@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use finelog_metric::plan::row_names;
-use finelog_metric::{Aggregation, Form, Function, form, legend};
+use finelog_metric::{Aggregation, Form, Function, form};
 use finelog_model::answer::{Answer, Body};
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::Filter;
 use finelog_model::read::{Selector, SeriesReader, Sighting};
 use finelog_model::time::TimeRange;
+use finelog_model::unit::Unit;
 use finelog_vllm::catalogue::{self, MetricType};
 use finelog_vllm::spelling;
 use serde::Serialize;
@@ -24,7 +25,7 @@ pub struct MetricEntry {
     pub name: String,
     #[serde(rename = "type")]
     metric_type: MetricType,
-    unit: &'static str,
+    unit: String,
     description: &'static str,
     functions: Vec<Function>,
     default_function: Function,
@@ -55,7 +56,7 @@ pub async fn metrics(context: &Context, filters: &[Filter], range: TimeRange) ->
         Some(MetricEntry {
             name: name.to_owned(),
             metric_type: forms.first()?.metric_type(),
-            unit: legend::stored_unit(name).unwrap_or(""),
+            unit: catalogue::unit(name).map(Unit::grafana_id).unwrap_or_default(),
             description: catalogue::find(name).map_or("", |metric| metric.description),
             default_function: *functions.first()?,
             functions,

@@ -7,12 +7,14 @@
 mod absence;
 mod admission;
 mod alert;
+mod chart;
 mod context;
 mod datasource;
 mod default_range;
 mod diagnose;
 mod expansion;
 mod explain;
+mod flights;
 mod health;
 mod inventory;
 mod metric_query;
@@ -23,10 +25,13 @@ pub mod saved;
 mod settings;
 mod slow_log;
 mod sql_query;
+mod summary;
 mod supervisor;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod together;
+mod tracks;
 
 pub use alert::for_alert;
 pub use datasource::Datasource;
@@ -35,6 +40,7 @@ pub use explain::Explanation;
 pub use finelog_series::Decoding;
 pub use finelog_sql::{MACROS, Vocabulary};
 pub use inventory::MetricEntry;
-pub use request::{Format, LabelValuesQuery, Query, Request, SqlQuery};
+pub use request::{Chart, ChartQuery, Format, LabelValuesQuery, Query, Request, SqlQuery, SummaryQuery};
 pub use settings::{LIMIT_SETTINGS, LimitSetting, Placement, Settings};
+pub use summary::{Measure, Serve, Summary};
 pub use threads::STACK_BYTES;

@@ -53,7 +53,7 @@ impl Evaluated {
         match &self.why_empty {
             _ if !self.lines.lines.is_empty() => Ok(None),
             Some(notice) => Ok(Some(notice.clone())),
-            None => absence::explain(context, &self.plan).await.map(Some),
+            None => absence::explain(context, &self.plan.metric, &self.plan.filters, self.plan.range).await.map(Some),
         }
     }
 }
@@ -63,11 +63,13 @@ pub async fn run(context: &Context, query: &MetricQuery, range: TimeRange, step:
     evaluated.notices.extend(evaluated.why_empty(context).await?);
     let Evaluated { plan, lines, notices, .. } = evaluated;
     let unit = legend::unit(&plan);
+    let bounds = lines.bounds;
     let lines = lines.lines.into_iter().map(|bare| {
+        let bounds = bounds.get(&bare.labels).copied();
         let labels = plan.label_keys().map(String::from).zip(bare.labels).enumerate();
         let labels = labels.filter(|(index, (_, value))| *index < plan.group_by.len() || !value.is_empty());
         let labels = labels.map(|(_, label)| label).collect();
-        let line = Line { name: plan.metric.clone(), labels, legend: None, unit: unit.clone(), points: bare.points };
+        let line = Line { name: plan.metric.clone(), labels, legend: None, unit, points: bare.points, bounds };
         Line { legend: Some(legend::of_metric(&query.legend, &plan, &line)), ..line }
     });
     let shape = match (plan.step, plan.statistic()) {

@@ -10,6 +10,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
+use crate::summary::Measure;
+
 /// How much of a query's SQL is enough to recognise it in a log.
 const LOGGED_SQL_CHARS: usize = 500;
 
@@ -24,6 +26,8 @@ pub struct Request {
 pub enum Query {
     Metric(MetricQuery),
     Sql(SqlQuery),
+    Chart(ChartQuery),
+    Summary(SummaryQuery),
     Diagnose(Vec<Filter>),
     LabelValues(LabelValuesQuery),
     MetricNames(Vec<Filter>),
@@ -39,6 +43,55 @@ pub struct SqlQuery {
     pub ad_hoc_filters: Vec<Filter>,
     /// Metric queries that the SQL reads as tables.
     pub with: BTreeMap<String, MetricQuery>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ChartQuery {
+    pub chart: Chart,
+    /// The filters. [`Chart::SinceStart`] also takes the metric and its function from here.
+    pub selection: MetricQuery,
+    /// For [`Chart::SinceStart`], as in a [`SummaryQuery`].
+    pub baseline: Option<String>,
+}
+
+/// `docs/dashboards.md` describes each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, TS)]
+#[serde(rename_all = "snake_case")]
+#[ts(rename = "ChartName")]
+pub enum Chart {
+    BatchSize,
+    RequestStatus,
+    KvCache,
+    FirstTokenLatency,
+    PrefillSpeed,
+    DecodeSpeed,
+    RequestLatency,
+    MeanBatchSize,
+    Restarts,
+    Gaps,
+    SinceStart,
+}
+
+#[derive(Debug, Clone)]
+pub struct SummaryQuery {
+    pub filters: Vec<Filter>,
+    /// The labels that tell the rows apart.
+    pub group_by: Vec<String>,
+    pub measures: Vec<&'static Measure>,
+    /// The job to compare the selection with. It is empty if a dashboard's variable had no job to offer.
+    pub baseline: Option<String>,
+}
+
+impl SummaryQuery {
+    /// Every measure of each serve that passes `filters`.
+    pub fn new(filters: Vec<Filter>) -> Self {
+        Self {
+            filters,
+            group_by: vec!["cluster".into(), "job_id".into()],
+            measures: Measure::ALL.iter().collect(),
+            baseline: None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -59,6 +112,26 @@ pub enum Format {
     TimeSeries,
 }
 
+impl Request {
+    /// Equal for two requests only if they have the same answer.
+    pub fn key(&self) -> String {
+        let has_steps = match &self.query {
+            Query::Metric(query) => !query.instant,
+            Query::Chart(query) => ![Chart::BatchSize, Chart::Restarts, Chart::Gaps].contains(&query.chart),
+            Query::Sql(_) => true,
+            Query::Summary(_) | Query::Diagnose(_) | Query::LabelValues(_) | Query::MetricNames(_) => false,
+        };
+        // A query holds numbers and regular expressions, which cannot be hashed. `Debug` writes every field, and quotes text.
+        format!("{:?} {:?} {:?}", self.query, self.range, has_steps.then_some(self.step))
+    }
+}
+
+impl fmt::Display for Chart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// One line that tells the request from others, for a log.
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,6 +142,8 @@ impl fmt::Display for Request {
                 let start: String = query.raw_sql.chars().take(LOGGED_SQL_CHARS).collect();
                 write!(f, "SQL `{}`", start.split_whitespace().format(" "))
             }
+            Query::Chart(query) => write!(f, "chart {}", query.chart),
+            Query::Summary(_) => write!(f, "summary"),
             Query::Diagnose(_) => write!(f, "diagnosis"),
             Query::LabelValues(query) => write!(f, "values of {}", query.key),
             Query::MetricNames(_) => write!(f, "metric names"),

@@ -5,33 +5,35 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema, TimeUnit};
-use finelog_metric::{MetricQuery, Plan};
+use finelog_metric::Plan;
 use finelog_model::answer::{Answer, Body};
-use finelog_model::error::{ErrorKind, Result};
+use finelog_model::error::Result;
 use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
 use finelog_model::notice::{Code, Notice, Severity};
 use finelog_model::quote::identifier;
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::{Rows, Statement, Views};
 use finelog_store::schema::TELEMETRY_TABLE;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::FutureExt;
 use itertools::Itertools;
 
 use crate::context::Context;
 use crate::expansion::{self, UserSql};
-use crate::metric_query::{Evaluated, Question, Widening};
+use crate::metric_query::Evaluated;
 use crate::pivot;
 use crate::request::{Format, SqlQuery};
 use crate::route::{Place, Reads};
+use crate::together::Together;
 
 const NOTICE_COLUMN: &str = "__notice";
 const MAX_NOTICES: usize = 10;
 
-/// How many of the queries in `with` are computed at once.
-const CONCURRENT_INPUTS: usize = 4;
-
 pub async fn run(context: &Context, query: &SqlQuery, range: TimeRange, step: Step) -> Result<Answer> {
-    let (inputs, step) = evaluate_inputs(context, query, range, step).await?;
+    let (names, queries): (Vec<_>, Vec<_>) =
+        expansion::inputs(query)?.into_iter().map(|(name, input)| (name, (format!("with {name}"), input))).unzip();
+    let together = Together::evaluate(context, &queries, range, step).await?;
+    let (step, of_inputs) = (together.step, together.notices());
+    let inputs = names.into_iter().zip(together.answers).collect_vec();
     let sql = UserSql::new(context, query, range, step).await?;
     let plans = inputs.iter().map(|(name, input)| (*name, &input.plan)).collect_vec();
     let rows = execute(context, &sql, &inputs, &plans, range).await?;
@@ -44,9 +46,8 @@ pub async fn run(context: &Context, query: &SqlQuery, range: TimeRange, step: St
         );
         notices.push(Notice::new(Code::RowLimit, text));
     }
+    notices.extend(of_inputs);
     for (_, input) in &inputs {
-        // The SQL may have combined the input's groups in any way, so a notice about some is about the whole answer.
-        notices.extend(input.notices.iter().map(|notice| Notice::new(notice.code, &notice.text)));
         if batch.num_rows() == 0 && notices.iter().filter(|notice| notice.severity() == Severity::Empty).count() < 3 {
             notices.extend(input.why_empty(context).await?);
         }
@@ -105,44 +106,6 @@ fn reads(statement: &Statement, inputs: &[(&str, &Plan)], range: TimeRange) -> R
         None if reads_only(&[DELTAS_VIEW, STEPS_VIEW]) => Reads::Steps,
         _ => Reads::Tables,
     }
-}
-
-/// The answers to the `with` queries, and the step that they share: the widest that any of them needs.
-async fn evaluate_inputs<'a>(
-    context: &Context,
-    query: &'a SqlQuery,
-    range: TimeRange,
-    step: Step,
-) -> Result<(Vec<(&'a str, Evaluated)>, Step)> {
-    let queries = expansion::inputs(query)?;
-    let evaluate_all = |at_once| {
-        let each = queries.iter().map(|(name, query)| evaluate(context, name, query, range, step, Widening::ToCadence));
-        stream::iter(each.map(FutureExt::boxed).collect_vec()).buffered(at_once).try_collect::<Vec<Evaluated>>()
-    };
-    let mut answers = match evaluate_all(CONCURRENT_INPUTS).await {
-        // Their samples may fit one query after another.
-        Err(error) if error.kind() == ErrorKind::TooLarge && queries.len() > 1 => evaluate_all(1).await,
-        answers => answers,
-    }?;
-    let shared = answers.iter().filter_map(|answer| answer.plan.step).max().unwrap_or(step);
-    for (answer, (name, query)) in answers.iter_mut().zip(&queries) {
-        if answer.plan.step.is_some_and(|own| own != shared) {
-            *answer = evaluate(context, name, query, range, shared, Widening::Never).await?;
-        }
-    }
-    Ok((queries.iter().map(|(name, _)| *name).zip(answers).collect(), shared))
-}
-
-async fn evaluate(
-    context: &Context,
-    name: &str,
-    query: &MetricQuery,
-    range: TimeRange,
-    step: Step,
-    widening: Widening,
-) -> Result<Evaluated> {
-    let evaluated = async { Question::new(context, query, range, step, widening)?.evaluate(context).await };
-    evaluated.await.map_err(|error| error.within(format!("with {name}")))
 }
 
 /// Removes the column `__notice`, and makes a notice of each of its texts.

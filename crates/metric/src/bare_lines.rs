@@ -9,6 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use finelog_model::error::{Error, Result};
 use finelog_model::notice::{Code, Notice};
+use finelog_model::unit::Bounds;
 use itertools::Itertools;
 
 use crate::plan::{Operation, Plan, Statistic};
@@ -30,6 +31,8 @@ pub struct BareLine {
 pub struct BareLines {
     pub lines: Vec<BareLine>,
     pub caveats: Caveats,
+    /// For an instant quantile from buckets, the bounds of each line, by its labels.
+    pub bounds: BTreeMap<Vec<String>, Bounds>,
 }
 
 /// The buckets that an estimate was read from, where they make it doubtful.
@@ -155,7 +158,7 @@ impl BareLines {
             let labels = labels.iter().map(|column| column.as_string::<i32>().value(row)).collect();
             lines.entry(labels).or_default().extend(value.map(|value| (time, value)));
         }
-        let mut caveats = Caveats::default();
+        let (mut caveats, mut bounds) = (Caveats::default(), BTreeMap::new());
         if let Operation::Snapshots(statistic) = &plan.operation
             && *statistic != Statistic::Mean
         {
@@ -169,6 +172,10 @@ impl BareLines {
                     .map(|column| column.as_string::<i32>().value(row).to_owned());
                 let group = group.collect_vec();
                 caveats.read_from(statistic, &group, lower, *upper);
+                if plan.has_one_estimate() {
+                    let own = labels.iter().map(|column| column.as_string::<i32>().value(row).to_owned());
+                    bounds.insert(own.collect(), Bounds::of_bucket(lower, *upper));
+                }
                 if is_mixed.as_boolean().value(row) {
                     caveats.mixed_bounds(&group);
                 }
@@ -182,7 +189,7 @@ impl BareLines {
             }
             BareLine { labels, points }
         };
-        Ok(Self { lines: lines.into_iter().map(line).collect(), caveats })
+        Ok(Self { lines: lines.into_iter().map(line).collect(), caveats, bounds })
     }
 
     /// The table that the plan's SQL gives.

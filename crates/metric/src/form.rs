@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use finelog_model::names;
 use finelog_model::series::{SampleType, Series};
-use finelog_vllm::catalogue::{self, MetricType, Unit};
+use finelog_model::unit::Unit;
+use finelog_vllm::catalogue::{self, MetricType};
 use itertools::Itertools;
 
 use crate::query::{Aggregation, Function};

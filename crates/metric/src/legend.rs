@@ -1,12 +1,13 @@
 //! How a line is presented: its legend and its unit.
 
 use finelog_model::answer::Line;
-use finelog_vllm::catalogue::{self, Unit};
+use finelog_model::unit::Unit;
+use finelog_vllm::catalogue;
 use itertools::Itertools;
 
 use crate::plan::{Operation, Plan, Statistic};
 
-/// Fills `{{label}}`, `{{percentile}}` and `{{metric}}`. A label's value is never read as a template.
+/// Fills `{{label}}`, `{{percentile}}`, `{{bounds}}` and `{{metric}}`. A label's value is never read as a template.
 pub fn fill(template: &str, line: &Line) -> String {
     let (mut legend, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once("{{")
@@ -15,6 +16,7 @@ pub fn fill(template: &str, line: &Line) -> String {
         legend.push_str(before);
         match (key.trim(), line.label(key.trim())) {
             ("percentile", "") => legend.extend(percentile(line.label("quantile"))),
+            ("bounds", "") => legend.extend(line.bounds.map(|bounds| bounds.write(line.unit))),
             ("metric", "") => legend.push_str(&line.name),
             (_, value) => legend.push_str(value),
         }
@@ -46,33 +48,20 @@ pub fn of_metric(template: &str, plan: &Plan, line: &Line) -> String {
     }
     let legend = fill(template, line).trim().to_owned();
     match line.label("bound") {
-        bound if is_own("bound") && !bound.is_empty() && !template.contains("bound") => {
+        bound if is_own("bound") && !bound.is_empty() && !template.replace("bounds", "").contains("bound") => {
             format!("{legend} {bound} bound")
         }
         _ => legend,
     }
 }
 
-/// Grafana's id for the unit of a metric's own values.
-pub fn stored_unit(metric: &str) -> Option<&'static str> {
-    catalogue::unit(metric).map(|unit| match unit {
-        Unit::Seconds => "s",
-        Unit::Bytes => "bytes",
-        Unit::Ratio => "percentunit",
-        Unit::Count(_) => "short",
-    })
-}
-
-/// Grafana's id for the unit of the plan's answer.
-pub fn unit(plan: &Plan) -> Option<String> {
-    match (&plan.operation, plan.statistic(), catalogue::unit(&plan.metric)) {
-        (_, Some(Statistic::ShareBelow(_)), _) => Some("percentunit".into()),
-        (_, Some(Statistic::Heatmap), _) => Some("short".into()),
-        (Operation::Rate, _, Some(Unit::Bytes)) => Some("Bps".into()),
-        (Operation::Rate, _, Some(Unit::Count("FLOP"))) => Some("flops".into()),
-        (Operation::Rate, _, Some(Unit::Count(things))) => Some(format!("count:{things}/s")),
-        (Operation::Rate, ..) => Some("count:/s".into()),
-        _ => stored_unit(&plan.metric).map(String::from),
+/// The unit of the plan's answer.
+pub fn unit(plan: &Plan) -> Option<Unit> {
+    match (&plan.operation, plan.statistic()) {
+        (_, Some(Statistic::ShareBelow(_))) => Some(Unit::Ratio),
+        (_, Some(Statistic::Heatmap)) => Some(Unit::Count("observations")),
+        (Operation::Rate, _) => Some(Unit::per_second(catalogue::unit(&plan.metric))),
+        _ => catalogue::unit(&plan.metric),
     }
 }
 

@@ -19,7 +19,7 @@ pub mod tally;
 mod tests;
 mod translate;
 
-pub use bare_lines::BareLines;
+pub use bare_lines::{BareLine, BareLines};
 pub use fold::Folded;
 pub use form::Form;
 pub use input::Input;

@@ -89,6 +89,17 @@ pub fn lookback_ms(query: &MetricQuery, range: TimeRange, configured_ms: i64) ->
     if query.function == Some(Function::Lifetime) { range.from().clamp(0, MAX_TIME_MS) } else { configured_ms }
 }
 
+/// Samples that are further apart have an outage between them. It is at least two seconds, since a lone sample stands for
+/// its second, and must not overlap another.
+fn longest_interval_ms(lookback_ms: i64) -> i64 {
+    lookback_ms.max(2 * SCRAPE_SPREAD_MS)
+}
+
+/// Whether a series is still live at `end`, if its last sample was at `last` and came `interval` after the one before.
+pub fn is_live_at(end: i64, last: i64, interval: i64, lookback_ms: i64) -> bool {
+    end - last <= 2 * interval.min(longest_interval_ms(lookback_ms))
+}
+
 impl Plan {
     /// `forms` are those of the selected series, or else what is known of the metric.
     pub fn new(
@@ -217,10 +228,8 @@ impl Plan {
         self.filters.iter().filter(|filter| !self.compares_processes() || !selects_processes(filter)).cloned().collect()
     }
 
-    /// Samples that are further apart have an outage between them. It is at least two seconds, since a lone sample
-    /// stands for its second, and must not overlap another.
     pub fn longest_interval_ms(&self) -> i64 {
-        self.lookback_ms.max(2 * SCRAPE_SPREAD_MS)
+        longest_interval_ms(self.lookback_ms)
     }
 
     pub fn statistic(&self) -> Option<&Statistic> {
@@ -272,6 +281,12 @@ impl Plan {
             && !self.cumulative
     }
 
+    /// Whether each line is one number that is estimated from buckets, with no lines beside it for its bounds.
+    pub fn has_one_estimate(&self) -> bool {
+        self.step.is_none()
+            && matches!(self.operation, Operation::Snapshots(Statistic::Quantiles { bounds: false, .. }))
+    }
+
     /// Whether the answer is an ordinary aggregate of the samples in the range.
     pub fn is_plain_aggregate(&self) -> bool {
         use Aggregation as A;
@@ -300,10 +315,7 @@ impl Plan {
 
     /// The start and end of the step that holds `time`, a time in the range.
     pub fn step_of(&self, time: i64) -> (i64, i64) {
-        match self.step {
-            Some(step) => (step.floor(time), step.floor(time) + step.ms()),
-            None => (self.range.from(), self.range.to()),
-        }
+        self.range.step_of(time, self.step)
     }
 }
 

@@ -21,6 +21,13 @@ pub struct MetricQuery {
     pub legend: String,
 }
 
+impl MetricQuery {
+    /// `function` of the series of `metric` that pass `filters`, with every option at its default.
+    pub fn new(function: Function, metric: &str, filters: &[Filter]) -> Self {
+        Self { metric: metric.to_owned(), function: Some(function), filters: filters.to_vec(), ..Self::default() }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 #[ts(rename = "MetricFunction")]

@@ -1,5 +1,6 @@
 //! The counts of one series' samples in a query's range. [`Tally::of`] and [`sql`] are twins.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -66,8 +67,7 @@ impl Tally {
     }
 
     pub fn of(track: &Track, plan: &Plan) -> Self {
-        let position = |time| track.times.partition_point(|sample| *sample < time);
-        let (start, end) = (position(plan.range.from()), position(plan.range.to()));
+        let Range { start, end } = track.within(plan.range);
         let count = |wanted| track.states[start..end].iter().filter(|state| **state == wanted).count();
         let is_whole = |state: &State| *state != State::Skipped;
         let begins_in_range = track.states[..end].iter().position(is_whole).is_some_and(|first| first >= start);

@@ -4,12 +4,13 @@ use arrow::array::RecordBatch;
 
 use crate::notice::Notice;
 use crate::time::Step;
+use crate::unit::{Bounds, Unit};
 
 #[derive(Debug, Clone)]
 pub struct Answer {
     pub body: Body,
     pub notices: Vec<Notice>,
-    /// SQL that gives this answer.
+    /// SQL that gives this answer, or comments that say how it is made.
     pub sql: String,
     /// The step in use, which may be wider than the one asked for.
     pub step: Option<Step>,
@@ -40,10 +41,11 @@ pub struct Line {
     pub name: String,
     pub labels: Vec<(String, String)>,
     pub legend: Option<String>,
-    /// One of Grafana's unit ids.
-    pub unit: Option<String>,
+    pub unit: Option<Unit>,
     /// Ascending, unique times and their values. An empty step has no point, and NaN is SQL's NULL.
     pub points: Vec<(i64, f64)>,
+    /// For one number that is estimated from buckets, the bounds of the true one.
+    pub bounds: Option<Bounds>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

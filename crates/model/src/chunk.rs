@@ -2,7 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crate::series::Series;
 use crate::time::TimeRange;
@@ -40,6 +41,32 @@ pub struct Chunk {
     values: Values,
     /// One for each sample of a series of occurrences, else none.
     deliveries: Box<[Delivery]>,
+    /// No other chunk of this process has the same.
+    pub id: u64,
+    /// Set on the chunk of a histogram's first component, by the first query that reads the histogram.
+    pub lineup: OnceLock<Box<Lineup>>,
+}
+
+/// How the chunks of one histogram's components line up as scrapes. It depends on no query, and so is worked out once.
+#[derive(Debug, Clone)]
+pub struct Lineup {
+    /// A hash of the ids of those chunks.
+    pub chunks: u64,
+    /// `None` unless all the scrapes are whole and well apart.
+    pub scrapes: Option<RegularScrapes>,
+}
+
+#[derive(Debug, Clone)]
+pub struct RegularScrapes {
+    /// For each scrape, the milliseconds from its earliest row to that of the first component.
+    pub leads: Box<[u16]>,
+    /// The positions of the scrapes at which a component fell.
+    pub falls: Box<[usize]>,
+}
+
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 #[derive(Debug)]
@@ -118,7 +145,16 @@ impl Samples {
         } else {
             Values::Floats(self.values.into())
         };
-        Some(Chunk { series, first, last, times, values, deliveries: self.deliveries.into() })
+        Some(Chunk {
+            series,
+            first,
+            last,
+            times,
+            values,
+            deliveries: self.deliveries.into(),
+            id: next_id(),
+            lineup: OnceLock::new(),
+        })
     }
 }
 
@@ -126,7 +162,7 @@ impl Chunk {
     /// A series that was seen from `first` to `last`, without its samples.
     pub fn listed(series: Arc<Series>, first: i64, last: i64) -> Self {
         let (times, values) = (Times::Offsets(Box::default()), Values::Counts(Box::default()));
-        Self { series, first, last, times, values, deliveries: Box::default() }
+        Self { series, first, last, times, values, deliveries: Box::default(), id: next_id(), lineup: OnceLock::new() }
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -158,26 +194,44 @@ impl Chunk {
     }
 
     /// The time of the sample at `position`, which came from [`Self::within`].
-    pub(crate) fn time(&self, position: usize) -> i64 {
+    pub fn time(&self, position: usize) -> i64 {
         match &self.times {
             Times::Offsets(offsets) => self.first + i64::from(offsets[position]),
             Times::Whole(times) => times[position],
         }
     }
 
+    pub fn value(&self, position: usize) -> f64 {
+        match &self.values {
+            Values::Counts(counts) => f64::from(counts[position]),
+            Values::Floats(values) => values[position],
+        }
+    }
+
+    /// The positions of all its samples.
+    pub fn positions(&self) -> Range<usize> {
+        0..self.position_after(self.last)
+    }
+
     /// Adds the samples at `positions`, which came from [`Self::within`].
     pub(crate) fn append_to(&self, positions: Range<usize>, samples: &mut Samples) {
+        self.append_times(positions.clone(), &mut samples.times);
+        self.append_values(positions.clone(), &mut samples.values);
+        samples.deliveries.extend_from_slice(self.deliveries.get(positions).unwrap_or_default());
+    }
+
+    pub fn append_times(&self, positions: Range<usize>, all: &mut Vec<i64>) {
         let first = self.first;
         match &self.times {
-            Times::Offsets(offsets) => {
-                samples.times.extend(offsets[positions.clone()].iter().map(|&offset| first + i64::from(offset)));
-            }
-            Times::Whole(times) => samples.times.extend_from_slice(&times[positions.clone()]),
+            Times::Offsets(offsets) => all.extend(offsets[positions].iter().map(|&offset| first + i64::from(offset))),
+            Times::Whole(times) => all.extend_from_slice(&times[positions]),
         }
+    }
+
+    pub fn append_values(&self, positions: Range<usize>, all: &mut Vec<f64>) {
         match &self.values {
-            Values::Counts(counts) => samples.values.extend(counts[positions.clone()].iter().map(|&n| f64::from(n))),
-            Values::Floats(values) => samples.values.extend_from_slice(&values[positions.clone()]),
+            Values::Counts(counts) => all.extend(counts[positions].iter().map(|&count| f64::from(count))),
+            Values::Floats(values) => all.extend_from_slice(&values[positions]),
         }
-        samples.deliveries.extend_from_slice(self.deliveries.get(positions).unwrap_or_default());
     }
 }

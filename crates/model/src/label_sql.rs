@@ -82,6 +82,11 @@ pub fn conditions<'a>(filters: impl IntoIterator<Item = &'a Filter>, columns: Co
                 one_of(&nullable(&filter.key, columns).0, values)
             }
             Test::OneOf(values) => one_of(&value(&filter.key, columns), values),
+            // SQL puts NaN above every number.
+            Test::Compares(comparison, limit) => {
+                let number = format!("TRY_CAST({} AS DOUBLE)", value(&filter.key, columns));
+                format!("COALESCE({number} {} {} AND NOT isnan({number}), FALSE)", comparison.sign(), double(*limit))
+            }
             // Finelog's regexp_matches compiles its pattern for every row.
             Test::Pattern(pattern) => {
                 format!("regexp_like({}, {})", value(&filter.key, columns), literal(pattern.as_str()))

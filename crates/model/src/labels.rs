@@ -24,6 +24,39 @@ pub enum Test {
     OneOf(BTreeSet<String>),
     /// Already anchored at both ends.
     Pattern(Regex),
+    /// The value is a number, and compares so with this finite one.
+    Compares(Comparison, f64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Below,
+    AtMost,
+    Above,
+    AtLeast,
+}
+
+impl Comparison {
+    pub const ALL: [Self; 4] = [Self::Below, Self::AtMost, Self::Above, Self::AtLeast];
+
+    /// How a filter and SQL both write it.
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::Below => "<",
+            Self::AtMost => "<=",
+            Self::Above => ">",
+            Self::AtLeast => ">=",
+        }
+    }
+
+    fn holds(self, left: f64, right: f64) -> bool {
+        match self {
+            Self::Below => left < right,
+            Self::AtMost => left <= right,
+            Self::Above => left > right,
+            Self::AtLeast => left >= right,
+        }
+    }
 }
 
 impl Filter {
@@ -41,6 +74,7 @@ impl Filter {
                 Test::Anything => true,
                 Test::OneOf(values) => values.contains(value),
                 Test::Pattern(pattern) => pattern.is_match(value),
+                Test::Compares(comparison, limit) => value.parse().is_ok_and(|number| comparison.holds(number, *limit)),
             }
     }
 }

@@ -14,3 +14,4 @@ pub mod quote;
 pub mod read;
 pub mod series;
 pub mod time;
+pub mod unit;

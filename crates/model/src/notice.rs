@@ -39,6 +39,10 @@ pub enum Code {
     NotChecked,
     /// A diagnosis judged in windows that can hide a short spell.
     CoarseWindows,
+    /// Each point stands for several scheduler steps.
+    Thinned,
+    /// A comparison lacks one of its serves, or the start of one.
+    Uneven,
     /// The SQL gave the text itself.
     FromSql,
 
@@ -106,6 +110,8 @@ impl Notice {
             | Outage
             | NotChecked
             | CoarseWindows
+            | Thinned
+            | Uneven
             | FromSql => Severity::Info,
             ChangingLabel | Interleaved | EstimatedSum | CountedTwice | InfoMetric | UnusedField | UnreadFiles
             | UnreadTable | AbsurdTimes => Severity::Warning,

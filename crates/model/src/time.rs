@@ -70,6 +70,12 @@ impl TimeRange {
         first < self.to && last >= self.from
     }
 
+    /// The start and end of the step that holds `time`. Without a `step`, the whole range is one.
+    #[inline]
+    pub fn step_of(self, time: i64, step: Option<Step>) -> (i64, i64) {
+        step.map_or((self.from, self.to), |step| (step.floor(time), step.floor(time) + step.ms()))
+    }
+
     /// The range that starts `before` earlier and ends `after` later.
     pub fn widened(self, before: i64, after: i64) -> Self {
         Self {

@@ -14,8 +14,8 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::scrape;
 use crate::track::Track;
+use crate::{lineup, scrape};
 
 #[derive(Debug, Clone)]
 pub struct Producer {
@@ -87,17 +87,22 @@ impl Producer {
         self.members
     }
 
-    /// Unpacks the samples into a track for each of [`Self::series`], in that order.
-    pub fn tracks(&self, budget: &Budget) -> Result<Tracks> {
+    /// Unpacks a track for each of [`Self::series`] that is `wanted`, in that order. A scrape is still judged as a whole.
+    pub fn tracks(&self, wanted: impl Fn(&Series) -> bool, budget: &Budget) -> Result<Tracks> {
         budget.check()?;
         let mut memory = budget.reservation();
+        let is_histogram = self.series().any(|series| series.sample_type == SampleType::Component);
+        if is_histogram && let Some(tracks) = lineup::tracks(&self.members, &wanted, &mut memory, budget)? {
+            return Ok(Tracks { tracks, memory });
+        }
         let unpack = |member: &StoredSeries| Ok((Arc::clone(&member.series), member.samples(&mut memory)?));
         let members: Vec<_> = self.members.iter().map(unpack).collect::<Result<_>>()?;
-        let tracks = if self.series().any(|series| series.sample_type == SampleType::Component) {
+        let mut tracks = if is_histogram {
             scrape::tracks(members, budget)?
         } else {
             members.into_iter().map(|(series, samples)| Track::of_series(series, samples)).collect()
         };
+        tracks.retain(|track| wanted(&track.series));
         Ok(Tracks { tracks, memory })
     }
 }

@@ -72,6 +72,25 @@ impl StoreReader {
         Ok((kept, memory))
     }
 
+    /// When these jobs' engines logged steps, in no order. It holds no steps.
+    pub async fn list_steps(&self, jobs: Option<BTreeSet<String>>, budget: &Budget) -> Result<Vec<Sighting>> {
+        let mut sightings = Vec::new();
+        let mut note = |block: &Block| {
+            for chunk in &block.steps {
+                let steps = chunk.within(TimeRange::ALL);
+                let seen = steps.first().zip(steps.last());
+                sightings.extend(seen.map(|(first, last)| Sighting {
+                    series: Arc::clone(&chunk.series),
+                    first: first.time,
+                    last: last.time,
+                }));
+            }
+            Ok(())
+        };
+        self.visit_blocks(None, TimeRange::ALL, &Scope::of_steps(jobs), budget, &mut note).await?;
+        Ok(sightings)
+    }
+
     /// The times of vLLM's samples and steps in a table that other programs write to.
     pub async fn span_of_vllm_rows(&self, table: &Table, budget: &Budget) -> Result<Span> {
         let known_names = || catalogue::metrics().map(|metric| metric.name.to_owned()).collect();

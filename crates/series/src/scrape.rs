@@ -17,6 +17,7 @@ use finelog_model::chunk::Samples;
 use finelog_model::error::Result;
 use finelog_model::series::Series;
 use finelog_model::time::SCRAPE_SPREAD_MS;
+use itertools::Itertools;
 
 use crate::track::{State, Track};
 
@@ -26,17 +27,24 @@ struct Component {
     values: Vec<f64>,
 }
 
-impl Component {
-    /// A sum can fall without a restart, so it tells of one only where nothing else can.
-    fn tells_resets(&self, components: usize) -> bool {
-        components == 1 || !self.series.name.ends_with("_sum")
-    }
+/// A sum can fall without a restart, so it tells of one only where it is the only one of the `components`.
+pub(crate) fn tells_resets(series: &Series, components: usize) -> bool {
+    components == 1 || !series.name.ends_with("_sum")
+}
+
+/// The times of regular scrapes, and the positions of those at which a component fell.
+pub(crate) fn regular(members: Vec<(Arc<Series>, Samples)>) -> Option<(Vec<i64>, Vec<usize>)> {
+    let components = components(members);
+    Some((regular_scrapes(&components)?, falls(&components)))
+}
+
+fn components(members: Vec<(Arc<Series>, Samples)>) -> Vec<Component> {
+    members.into_iter().map(|(series, Samples { times, values, .. })| Component { series, times, values }).collect()
 }
 
 /// A track for each component of one histogram, in the order given.
 pub fn tracks(members: Vec<(Arc<Series>, Samples)>, budget: &Budget) -> Result<Vec<Track>> {
-    let component = |(series, Samples { times, values, .. })| Component { series, times, values };
-    let components: Vec<Component> = members.into_iter().map(component).collect();
+    let components = components(members);
     if let Some(times) = regular_scrapes(&components) {
         return Ok(regular_tracks(components, times));
     }
@@ -76,17 +84,22 @@ fn regular_scrapes(components: &[Component]) -> Option<Vec<i64>> {
     itertools::izip!(&first.times, early, late).map(scrape).collect()
 }
 
-fn regular_tracks(components: Vec<Component>, times: Vec<i64>) -> Vec<Track> {
-    let mut states = vec![State::Counted; times.len()];
-    for Component { values, .. } in components.iter().filter(|component| component.tells_resets(components.len())) {
+/// The positions of the regular scrapes at which a component fell, in no order.
+fn falls(components: &[Component]) -> Vec<usize> {
+    let mut falls = Vec::new();
+    for Component { values, .. } in components.iter().filter(|each| tells_resets(&each.series, components.len())) {
         let pairs = || values.iter().zip(values.iter().skip(1));
         if pairs().fold(false, |fell, (before, after)| fell | (after < before)) {
-            let falls = states.iter_mut().skip(1).zip(pairs()).filter(|(_, (before, after))| after < before);
-            falls.for_each(|(state, _)| *state = State::Fresh);
+            falls.extend(pairs().positions(|(before, after)| after < before).map(|position| position + 1));
         }
     }
-    if let Some(first) = states.first_mut() {
-        *first = State::Fresh;
+    falls
+}
+
+fn regular_tracks(components: Vec<Component>, times: Vec<i64>) -> Vec<Track> {
+    let mut states = vec![State::Counted; times.len()];
+    for position in falls(&components).into_iter().chain((!times.is_empty()).then_some(0)) {
+        states[position] = State::Fresh;
     }
     let (times, states) = (Arc::new(times), Arc::new(states));
     let track = |Component { series, values, .. }| Track {
@@ -143,7 +156,9 @@ fn irregular_tracks(components: Vec<Component>) -> Vec<Track> {
                 state = State::Counted;
                 for row in *scrape {
                     let before = last_whole[row.component].replace(row.value);
-                    if before.is_none_or(|before| row.value < before && components[row.component].tells_resets(size)) {
+                    if before.is_none_or(|before| {
+                        row.value < before && tells_resets(&components[row.component].series, size)
+                    }) {
                         state = State::Fresh;
                     }
                 }

@@ -1,9 +1,11 @@
 //! A series' samples in one query's scan, each marked with how it counts.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use finelog_model::chunk::Samples;
 use finelog_model::series::{SampleType, Series};
+use finelog_model::time::TimeRange;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -46,6 +48,12 @@ impl Track {
         let later = later.map(|(before, after)| if resets && after < before { State::Fresh } else { State::Counted });
         let states = std::iter::once(State::Fresh).chain(later).take(values.len()).collect();
         Self { series, times: Arc::new(times), values, states: Arc::new(states) }
+    }
+
+    /// The positions of the samples in `range`.
+    pub fn within(&self, range: TimeRange) -> Range<usize> {
+        let position = |time| self.times.partition_point(|sample| *sample < time);
+        position(range.from())..position(range.to())
     }
 
     #[inline]

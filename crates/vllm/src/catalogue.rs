@@ -4,7 +4,7 @@
 //! description.
 
 use MetricType::{Counter, Gauge, Histogram};
-use Unit::{Bytes, Count, Ratio, Seconds};
+use finelog_model::unit::Unit::{self, Bytes, Count, Ratio, Seconds};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -27,16 +27,6 @@ impl std::fmt::Display for MetricType {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    Seconds,
-    Bytes,
-    /// A share, from 0 to 1.
-    Ratio,
-    /// A number of the named things, in the plural.
-    Count(&'static str),
-}
-
 #[derive(Debug)]
 pub struct Metric {
     pub name: &'static str,
@@ -55,6 +45,9 @@ const fn metric(name: &'static str, metric_type: MetricType, unit: Unit, descrip
 const fn unitless(name: &'static str, description: &'static str) -> Metric {
     Metric { name, metric_type: Gauge, unit: None, description }
 }
+
+/// Every engine reports this gauge at every scrape, from its first on.
+pub const HEARTBEAT: &str = "num_requests_running";
 
 /// The families that Finelog's collector forwards by default.
 #[rustfmt::skip]
@@ -130,6 +123,9 @@ pub fn find(name: &str) -> Option<&'static Metric> {
 pub fn unit(name: &str) -> Option<Unit> {
     if let Some(metric) = find(name) {
         return metric.unit;
+    }
+    if name.ends_with("_count") {
+        return Some(Count("observations"));
     }
     if let Some(family) = name.strip_suffix("_sum") {
         return unit(family);

@@ -2,7 +2,6 @@
 import type { QueryEditorProps } from '@grafana/data';
 import { ConfirmModal, RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
-import { GAPS_SQL, RESTARTS_SQL } from '../annotationPresets';
 import type { DataSource } from '../datasource';
 import type { Query, SavedQuery } from '../query';
 import { readAnnotationQuery } from '../savedQuery';
@@ -15,27 +14,31 @@ import { SqlEditor } from './SqlEditor';
 interface Preset {
   label: string;
   note: string;
-  query: Pick<Query, 'queryType' | 'rawSql'>;
+  query: Pick<Query, 'queryType' | 'chart'>;
 }
 
 const PRESETS: Preset[] = [
   {
     label: 'Restarts',
     note: 'Marks the first scrape of each restarted or replaced replica.',
-    query: { queryType: 'sql', rawSql: RESTARTS_SQL },
+    query: { queryType: 'chart', chart: 'restarts' },
   },
   {
     label: 'Telemetry gaps',
-    note: 'Marks each time that a replica missed two or more scrapes in a row.',
-    query: { queryType: 'sql', rawSql: GAPS_SQL },
+    note: 'Marks each time that a replica missed two or more scrapes in a row without restarting.',
+    query: { queryType: 'chart', chart: 'gaps' },
   },
   {
     label: 'Findings',
     note: 'Marks the warnings and critical findings of a diagnosis.',
-    query: { queryType: 'diagnose', rawSql: undefined },
+    query: { queryType: 'diagnose', chart: undefined },
   },
 ];
 const CHOICES = [...PRESETS.map(({ label }) => label), 'SQL'].map((label) => ({ label, value: label }));
+
+const FIRST_SQL = `SELECT timestamp_ms AS "time", concat(delta, ' preemptions') AS text
+FROM telemetry_deltas
+WHERE name = 'num_preemptions_total' AND delta > 0`;
 
 export function AnnotationEditor({
   datasource,
@@ -48,21 +51,21 @@ export function AnnotationEditor({
   const [showsSql, setShowsSql] = useState(false);
   const [replacement, setReplacement] = useState<Preset>();
   const preset = PRESETS.find(
-    ({ query: { queryType, rawSql } }) => queryType === query.queryType && rawSql === query.rawSql,
+    ({ query: { queryType, chart } }) => queryType === query.queryType && (!chart || chart === query.chart),
   );
   const shown = showsSql ? undefined : preset;
 
   const adopt = (chosen: Preset) => {
     setShowsSql(false);
     setReplacement(undefined);
-    onChange({ ...query, ...chosen.query, format: 'table', with: undefined });
+    onChange({ ...query, ...chosen.query, rawSql: undefined, with: undefined });
   };
   const choose = (label: string) => {
     const chosen = PRESETS.find((other) => other.label === label);
     if (chosen === undefined) {
       setShowsSql(true);
-      onChange({ ...query, queryType: 'sql', format: 'table', rawSql: query.rawSql ?? RESTARTS_SQL });
-    } else if (preset || !query.rawSql?.trim()) {
+      onChange({ ...query, queryType: 'sql', format: 'table', chart: undefined, rawSql: query.rawSql ?? FIRST_SQL });
+    } else if (preset || !query.rawSql?.trim() || query.rawSql === FIRST_SQL) {
       adopt(chosen);
     } else {
       setReplacement(chosen);

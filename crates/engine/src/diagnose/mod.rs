@@ -1,22 +1,23 @@
 //! Answers a `diagnose` query: gathers each job's evidence, applies the rules, and lays out the findings.
 
-mod evidence;
+pub mod evidence;
+mod processes;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray};
-use finelog_metric::{Function, MetricQuery};
 use finelog_model::answer::{Answer, Body};
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
-use finelog_model::notice::{Code, Notice, Severity};
-use finelog_model::time::{Step, TimeRange, format_duration};
+use finelog_model::notice::{Code, Notice};
+use finelog_model::time::{TimeRange, format_duration};
 use finelog_vllm::diagnosis::{Finding, Signal, diagnose};
 
+use crate::absence;
 use crate::context::Context;
-use crate::metric_query;
 
 /// In windows wider than this, a short spell can be averaged away.
 const COARSE_WINDOW_MS: i64 = 300_000;
@@ -25,10 +26,11 @@ const COARSE_WINDOW_MS: i64 = 300_000;
 const MAX_CAVEATS: usize = 10;
 
 pub async fn run(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Answer> {
-    let evidence::Evidence { jobs, mut notices, sql, memory: _paid } =
-        evidence::gather(context, filters, range).await?;
+    let evidence = evidence::gather(context, filters, range, &Signal::ALL.map(|(signal, _)| signal)).await?;
+    let (jobs, mut notices) = (&evidence.jobs, Vec::new());
     let (mut rows, mut caveats) = (Vec::new(), Vec::new());
-    for (id, job) in &jobs {
+    for (id, job) in jobs {
+        context.budget.checkpoint().await?;
         let prefix = if jobs.len() > 1 { format!("{id}: ") } else { String::new() };
         let diagnosis = diagnose(&job.observations, &context.budget)?;
         caveats.extend(diagnosis.caveats.iter().map(|caveat| format!("{prefix}{caveat}")));
@@ -55,23 +57,13 @@ pub async fn run(context: &Context, filters: &[Filter], range: TimeRange) -> Res
     if jobs.is_empty() {
         notices.extend(why_empty(context, filters, range).await?);
     }
-    Ok(Answer { notices, sql, ..Answer::new(Body::Table(table(&rows)?)) })
+    Ok(Answer { notices, sql: evidence.method, ..Answer::new(Body::Table(table(&rows)?)) })
 }
 
 async fn why_empty(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Vec<Notice>> {
     let (running, generated) = (Signal::Running.metric(), Signal::GeneratedTokens.metric());
     let text = format!("Nothing to diagnose: the selection has neither {running} nor {generated} in this range.");
-    // A metric query's empty answer says when the selection was last seen.
-    let query = MetricQuery {
-        metric: running.to_owned(),
-        function: Some(Function::Max),
-        filters: filters.to_vec(),
-        instant: true,
-        ..MetricQuery::default()
-    };
-    let last_seen = metric_query::run(context, &query, range, Step::MINUTE).await?.notices;
-    let last_seen = last_seen.into_iter().filter(|notice| notice.severity() == Severity::Empty);
-    Ok(std::iter::once(Notice::new(Code::NoSamples, text)).chain(last_seen).collect())
+    Ok(vec![Notice::new(Code::NoSamples, text), absence::explain(context, running, filters, range).await?])
 }
 
 fn table(rows: &[(&'static str, Finding)]) -> Result<RecordBatch> {

@@ -125,12 +125,13 @@ async fn a_selection_without_data_has_no_finding_and_says_why() {
 }
 
 #[tokio::test]
-async fn evidence_cut_at_the_row_limit_is_an_error() {
+async fn the_row_limit_cuts_no_evidence() {
     let store = tempfile::tempdir().unwrap();
     write_store(store.path(), &[Serve { seconds: 300.0, ..Serve::healthy("/test", 0, START_MS) }]).unwrap();
     let settings =
         read_settings(&serde_json::json!({"source": store.path(), "maxRows": 50}), &Default::default()).unwrap();
     let request = Request { query: Query::Diagnose(Vec::new()), range: TimeRange::ALL, step: Step::MINUTE };
-    let error = Datasource::open(settings).unwrap().run(&request).await.unwrap_err();
-    assert!(error.to_string().contains("raise maxRows"), "{error}");
+    let limited = Datasource::open(settings).unwrap().run(&request).await.unwrap();
+    let whole = open(store.path(), Placement::Cheapest).run(&request).await.unwrap();
+    assert!(matches!((limited.body, whole.body), (Body::Table(a), Body::Table(b)) if a == b && a.num_rows() > 0));
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use finelog_model::error::{Error, Result};
-use finelog_model::labels::{ALL_VALUES, Filter, Test};
+use finelog_model::labels::{ALL_VALUES, Comparison, Filter, Test};
 use serde::Deserialize;
 use ts_rs::TS;
 
-pub(super) const OPERATORS: [&str; 6] = ["=", "!=", "=~", "!~", "=|", "!=|"];
+pub(super) const OPERATORS: [&str; 10] = ["=", "!=", "=~", "!~", "=|", "!=|", "<", "<=", ">", ">="];
 
 #[derive(Debug, Deserialize, TS)]
 #[ts(optional_fields)]
@@ -58,11 +58,18 @@ fn read_filter(saved: SavedFilter) -> Result<Filter> {
             pattern => Test::pattern(pattern).map_err(|error| error.within(format!("the filter on {key}")))?,
         },
         _ => {
-            let [others @ .., last] = OPERATORS;
-            let others = others.join(", ");
-            return Err(Error::invalid(format!(
-                "the filter on {key} has the operator `{operator}`: use {others} or {last}"
-            )));
+            let Some(comparison) = Comparison::ALL.into_iter().find(|each| each.sign() == operator) else {
+                let [others @ .., last] = OPERATORS;
+                let others = others.join(", ");
+                return Err(Error::invalid(format!(
+                    "the filter on {key} has the operator `{operator}`: use {others} or {last}"
+                )));
+            };
+            let value = value.ok_or_else(|| lacks("value"))?;
+            let limit = value.trim().parse().ok().filter(|limit: &f64| limit.is_finite());
+            let no_number =
+                || Error::invalid(format!("the filter `{key} {operator}` compares numbers, but `{value}` is none"));
+            Test::Compares(comparison, limit.ok_or_else(no_number)?)
         }
     };
     let test = match test {

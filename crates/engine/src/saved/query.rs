@@ -5,19 +5,23 @@ use std::collections::BTreeMap;
 use finelog_metric::{Aggregation, Function, MetricQuery};
 use finelog_model::error::{Error, Result};
 use finelog_model::notice::Notice;
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 use ts_rs::TS;
 
 use super::filter::{NumberOrText, SavedFilter, read_filters};
 use super::unused::unused_fields;
-use crate::request::{Format, LabelValuesQuery, Query, SqlQuery};
+use crate::request::{Chart, ChartQuery, Format, LabelValuesQuery, Query, SqlQuery, SummaryQuery};
+use crate::summary::Measure;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum QueryType {
     Metric,
     Sql,
+    Chart,
+    Summary,
     Diagnose,
     LabelValues,
     MetricNames,
@@ -32,6 +36,9 @@ pub(super) struct SavedEnvelope {
     query_type: Option<String>,
     filters: Option<Vec<SavedFilter>>,
     ad_hoc_filters: Option<Vec<SavedFilter>>,
+    // The name of the variable whose query this is, if its choice is to stay among its options.
+    #[expect(dead_code, reason = "only the frontend knows a variable's choice")]
+    keep: Option<String>,
 }
 
 /// A whole metric query, or one of the tables in a SQL query's `with`.
@@ -61,6 +68,22 @@ pub(super) struct SavedSql {
     format: Option<Format>,
     legend: Option<String>,
     with: Option<BTreeMap<String, SavedMetric>>,
+}
+
+#[derive(Deserialize, TS)]
+#[ts(optional_fields)]
+pub(super) struct SavedChart {
+    chart: Option<Chart>,
+    baseline: Option<NumberOrText>,
+}
+
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub(super) struct SavedSummary {
+    group_by: Option<Vec<String>>,
+    measures: Option<Vec<String>>,
+    baseline: Option<NumberOrText>,
 }
 
 #[derive(Deserialize, TS)]
@@ -106,6 +129,26 @@ pub fn read_query(mut json: Value) -> Result<Query> {
                 with: with.collect::<Result<_>>()?,
             })
         }
+        QueryType::Chart => {
+            let SavedChart { chart, baseline } = fields(&json)?;
+            let chart = chart
+                .ok_or_else(|| Error::invalid("the query names no chart: set `chart`, for example to batch_size"))?;
+            let selection =
+                if chart == Chart::SinceStart { read_metric(fields(&json)?)? } else { MetricQuery::default() };
+            let selection = MetricQuery { filters: all_filters, ..selection };
+            Query::Chart(ChartQuery { chart, selection, baseline: baseline.map(String::from) })
+        }
+        QueryType::Summary => {
+            let SavedSummary { group_by, measures, baseline } = fields(&json)?;
+            let mut query = SummaryQuery { baseline: baseline.map(String::from), ..SummaryQuery::new(all_filters) };
+            if let Some(keys) = group_by.filter(|keys| !keys.is_empty()) {
+                query.group_by = keys.into_iter().filter(|key| !key.is_empty()).unique().collect();
+            }
+            if let Some(names) = measures.filter(|names| !names.is_empty()) {
+                query.measures = names.iter().unique().map(|name| Measure::named(name)).try_collect()?;
+            }
+            Query::Summary(query)
+        }
         QueryType::Diagnose => Query::Diagnose(all_filters),
         QueryType::LabelValues => {
             let SavedLabelValues { key, metric } = fields(&json)?;
@@ -122,7 +165,7 @@ fn query_type(named: Option<&str>, json: &Value) -> Result<QueryType> {
     match named.filter(|name| !name.is_empty()) {
         Some(name) => QueryType::deserialize(Value::from(name)).map_err(|_| {
             Error::invalid(format!(
-                "unknown queryType `{name}`: use metric, sql, diagnose, label_values or metric_names"
+                "unknown queryType `{name}`: use metric, sql, chart, summary, diagnose, label_values or metric_names"
             ))
         }),
         None if json.get("rawSql").is_some() && json.get("metric").is_none() => Ok(QueryType::Sql),

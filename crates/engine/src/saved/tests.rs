@@ -12,11 +12,12 @@ use serde_json::{Map, Value, json};
 use ts_rs::{Config, TS};
 
 use super::filter::{NumberOrText, OPERATORS, SavedFilter};
-use super::query::{QueryType, SavedEnvelope, SavedLabelValues, SavedMetric, SavedSql};
+use super::query::{QueryType, SavedChart, SavedEnvelope, SavedLabelValues, SavedMetric, SavedSql, SavedSummary};
 use super::settings::{SavedSecrets, SavedSettings, TextOrList};
 use super::{read_query, read_settings};
-use crate::request::{Format, Query};
+use crate::request::{Chart, Format, Query};
 use crate::settings::LIMIT_SETTINGS;
+use crate::summary::Measure;
 
 fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
@@ -28,11 +29,14 @@ fn typescript() -> String {
         Function::decl,
         Aggregation::decl,
         Format::decl,
+        Chart::decl,
         NumberOrText::decl,
         TextOrList::decl,
         SavedFilter::decl,
         SavedMetric::decl,
         SavedSql::decl,
+        SavedChart::decl,
+        SavedSummary::decl,
         SavedLabelValues::decl,
         SavedEnvelope::decl,
         SavedSettings::decl,
@@ -44,6 +48,15 @@ fn typescript() -> String {
         "type SavedLimits = { [key in keyof typeof DEFAULT_LIMITS]?: NumberOrText };".to_owned(),
         format!("const DEFAULT_LIMITS = {} as const;", json!(defaults)),
         format!("const OPERATORS = {} as const;", json!(OPERATORS)),
+        format!(
+            "const MEASURES = {} as const;",
+            json!(
+                Measure::ALL
+                    .iter()
+                    .map(|measure| (measure.name.to_owned(), json!(measure.title)))
+                    .collect::<Map<_, _>>()
+            )
+        ),
         format!("const ALL = {};", json!(ALL_VALUES)),
     ];
     let declarations = types.iter().map(|declare| declare(&Config::default())).chain(limits);
@@ -72,6 +85,8 @@ fn a_querys_type_is_decided_as_in_the_frontend() {
         let found = match read_query(example["saved"].clone()).unwrap() {
             Query::Metric(_) => "metric",
             Query::Sql(_) => "sql",
+            Query::Chart(_) => "chart",
+            Query::Summary(_) => "summary",
             Query::Diagnose(_) => "diagnose",
             Query::LabelValues(_) => "label_values",
             Query::MetricNames(_) => "metric_names",

@@ -7,7 +7,7 @@ use serde::de::{self, Deserialize, Visitor};
 use serde_json::Value;
 
 use super::filter::SavedFilter;
-use super::query::{SavedEnvelope, SavedLabelValues, SavedMetric, SavedSql};
+use super::query::{SavedChart, SavedEnvelope, SavedLabelValues, SavedMetric, SavedSql, SavedSummary};
 
 /// What Grafana adds to a query: in a panel, in an alert rule, and in a new annotation.
 const GRAFANAS_FIELDS: [&str; 19] = [
@@ -49,7 +49,14 @@ const GRAFANAS_FILTER_FIELDS: [&str; 11] = [
 
 /// A warning for each field of `query`, of its filters and of its `with` queries that has no effect.
 pub fn unused_fields(query: &Value) -> Vec<Notice> {
-    let known = [names::<SavedEnvelope>(), names::<SavedMetric>(), names::<SavedSql>(), names::<SavedLabelValues>()];
+    let known = [
+        names::<SavedEnvelope>(),
+        names::<SavedMetric>(),
+        names::<SavedSql>(),
+        names::<SavedLabelValues>(),
+        names::<SavedChart>(),
+        names::<SavedSummary>(),
+    ];
     let mut notices = unknown(query, &known.concat(), &GRAFANAS_FIELDS, "the query");
     let inputs = query.get("with").and_then(Value::as_object).into_iter().flatten();
     for (name, input) in inputs.clone() {

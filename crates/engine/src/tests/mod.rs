@@ -4,6 +4,7 @@ mod absurd_times;
 mod alerts;
 mod budget;
 mod cases;
+mod dashboards;
 mod exports;
 mod files;
 mod fleet;

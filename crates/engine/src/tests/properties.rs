@@ -18,7 +18,7 @@ const EVERY_ROW: &str = "SELECT * FROM telemetry_deltas ORDER BY name, origin_cl
 const EVERY_STEP: &str = "SELECT * FROM scheduler_steps ORDER BY timestamp_ms, resource_attributes_json, step_index";
 
 /// `FINELOG_SEEDS` asks for a longer search.
-fn seeds(default: u64) -> std::ops::Range<u64> {
+pub fn seeds(default: u64) -> std::ops::Range<u64> {
     0..std::env::var("FINELOG_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
 }
 
@@ -150,6 +150,7 @@ async fn folds_equal_their_sql() {
                     let other = plain.run(&asked).await.unwrap_or_else(|error| panic!("{context}: {error}"));
                     assert_eq!((&other.notices, other.step), (&answer.notices, answer.step), "{context}");
                     assert_same(&points(&other), &points(&answer), &context);
+                    assert!(other.lines().iter().map(|line| line.bounds).eq(answer.lines().iter().map(|line| line.bounds)), "{context}");
                     continue;
                 }
                 1 => native.explain(&asked).await.unwrap().portable,

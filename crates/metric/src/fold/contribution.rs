@@ -7,12 +7,12 @@ use finelog_model::error::Result;
 use finelog_model::labels::Filter;
 use finelog_model::read::StoredSeries;
 use finelog_model::series::{SampleType, Series};
-use finelog_series::{Producer, Track, Tracks};
+use finelog_series::{Producer, Stretches, Track, Tracks};
 
 use super::ending::Ending;
 use super::group::Column;
 use super::observation;
-use super::sums::{self, Stretches, Sums};
+use super::sums::{self, Sums};
 use super::total::{self, Births, Presence};
 use crate::bare_lines::{POINT_BYTES, Points};
 use crate::plan::{Operation, Plan, Statistic};
@@ -49,7 +49,7 @@ pub enum Unpacked {
 
 impl Unpacked {
     /// `filters` are the plan's [`Plan::scan_filters`].
-    pub fn new(producer: Producer, filters: &[Filter], budget: &Budget) -> Result<Self> {
+    pub fn new(producer: Producer, plan: &Plan, filters: &[Filter], budget: &Budget) -> Result<Self> {
         budget.check()?;
         if !producer.series().any(|series| series.matches(filters)) {
             return Ok(Self::Gauges(Vec::new()));
@@ -59,9 +59,11 @@ impl Unpacked {
             gauges.retain(|gauge| gauge.series.matches(filters));
             return Ok(Self::Gauges(gauges));
         }
-        let mut unpacked = producer.tracks(budget)?;
-        unpacked.tracks.retain(|track| track.series.matches(filters));
-        Ok(Self::Tracks(unpacked))
+        // Of the buckets, a plan that reads none needs only the top one, which tells whether its scrapes are whole.
+        let reads_buckets = plan.rows().0.iter().any(|name| name.ends_with("_bucket"));
+        let has_top = producer.series().any(|series| series.le == Some(f64::INFINITY));
+        let is_needed = |series: &Series| reads_buckets || !has_top || !series.le.is_some_and(f64::is_finite);
+        Ok(Self::Tracks(producer.tracks(|series| is_needed(series) && series.matches(filters), budget)?))
     }
 
     /// A producer's series all belong to one process, so a filter hides all of them or none.
@@ -150,9 +152,10 @@ fn contributions(plan: &Plan, tracks: &[Track], births: &Births) -> Vec<Contribu
             _ => Vec::new(),
         },
         Operation::Snapshots(_) => {
-            let shared = Stretches::of(plan, track);
+            let shared = Stretches::of(track, plan.range, plan.step);
             let bucket = |track: &Track| {
-                let deltas = if shared.fits(track) { shared.deltas(track) } else { sums::deltas(plan, track) };
+                let deltas =
+                    if shared.fits(track) { sums::of_stretches(&shared, track) } else { sums::deltas(plan, track) };
                 Some(Contribution::Sums(Column::Bucket(track.series.le?), deltas))
             };
             tracks.iter().filter_map(bucket).collect()

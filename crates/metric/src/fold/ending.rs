@@ -6,7 +6,7 @@ use finelog_model::series::{EngineKey, Series};
 use finelog_model::time::{SCRAPE_SPREAD_MS, TimeRange};
 use finelog_series::{Sample, Track};
 
-use crate::plan::Plan;
+use crate::plan::{Plan, is_live_at};
 
 /// When a series began and when it was last seen, counting only its samples before the range's end.
 #[derive(Debug)]
@@ -44,8 +44,7 @@ impl Ending {
         let is_replaced = successors.0.get(&self.engine).is_some_and(|&(newest_start, newest_attempt)| {
             newest_start > self.last + SCRAPE_SPREAD_MS || (self.attempt.is_some() && newest_attempt > self.attempt)
         });
-        !is_replaced
-            && self.interval.is_some_and(|interval| end - self.last <= 2 * interval.min(plan.longest_interval_ms()))
+        !is_replaced && self.interval.is_some_and(|interval| is_live_at(end, self.last, interval, plan.lookback_ms))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
+use finelog_model::unit::Bounds;
 use itertools::Itertools;
 
 use super::group::{Column, Group};
@@ -73,9 +74,11 @@ pub async fn read(
                     if let Some(bucket) = bucket.filter(|bucket| *bounds || bucket.estimate(rank).is_some()) {
                         note(bucket);
                     }
+                    let edges = bucket.map(|bucket| Bounds::of_bucket(bucket.lower, bucket.upper));
                     if *bounds {
-                        values.push(bucket.and_then(|bucket| bucket.lower.or((bucket.upper > 0.0).then_some(0.0))));
-                        values.push(bucket.map(|bucket| bucket.upper).filter(|upper| upper.is_finite()));
+                        values.extend([edges.and_then(|edges| edges.lower), edges.and_then(|edges| edges.upper)]);
+                    } else if plan.has_one_estimate() {
+                        answer.bounds.extend(edges.map(|edges| (lines[values.len() - 1].labels.clone(), edges)));
                     }
                 }
             }

@@ -52,7 +52,7 @@ pub async fn fold(
 ) -> Result<(Folded, Vec<Tally>)> {
     let (shared_plan, shared_budget, filters) = (plan.clone(), budget.clone(), plan.scan_filters());
     let mut outcomes = for_each_producer(producers, move |producer| {
-        Unpacked::new(producer, &filters, &shared_budget)?.fold(&shared_plan, &births, &shared_budget)
+        Unpacked::new(producer, &shared_plan, &filters, &shared_budget)?.fold(&shared_plan, &births, &shared_budget)
     });
     let mut folded = Folded {
         groups: BTreeMap::new(),
@@ -84,9 +84,11 @@ pub async fn fold(
 /// The tallies that [`fold`] gives, without the fold.
 pub async fn tally(plan: &Plan, producers: Vec<Producer>, budget: &Budget) -> Result<Vec<Tally>> {
     let (plan, budget) = (plan.clone(), budget.clone());
-    for_each_producer(producers, move |producer| Ok(Unpacked::new(producer, &plan.filters, &budget)?.tallies(&plan)))
-        .try_concat()
-        .await
+    for_each_producer(producers, move |producer| {
+        Ok(Unpacked::new(producer, &plan, &plan.filters, &budget)?.tallies(&plan))
+    })
+    .try_concat()
+    .await
 }
 
 impl Folded {

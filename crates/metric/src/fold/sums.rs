@@ -1,9 +1,7 @@
 //! Adds up a track's deltas in a plan's steps.
 
-use std::sync::Arc;
-
 use finelog_model::series::SampleType;
-use finelog_series::{State, Track};
+use finelog_series::{Stretches, Track};
 use itertools::{EitherOrBoth, Itertools};
 
 use crate::bare_lines::Points;
@@ -64,7 +62,7 @@ impl<'a> Stepper<'a> {
 /// Each delta in the step of its later sample.
 pub fn deltas(plan: &Plan, track: &Track) -> Sums {
     if track.series.sample_type != SampleType::Delta {
-        return Stretches::of(plan, track).deltas(track);
+        return of_stretches(&Stretches::of(track, plan.range, plan.step), track);
     }
     let mut stepper = Stepper::new(plan);
     for sample in track.samples().filter(|sample| plan.range.contains(sample.time)) {
@@ -73,52 +71,11 @@ pub fn deltas(plan: &Plan, track: &Track) -> Sums {
     stepper.sums
 }
 
-/// A track in *stretches*: consecutive snapshots that have no reset or step edge between them.
-///
-/// A stretch's deltas add up to its last value less the value before its first. A histogram's components
-/// usually share their times and states, so one pass over those serves them all.
-pub struct Stretches {
-    times: Arc<Vec<i64>>,
-    states: Arc<Vec<State>>,
-    /// Each stretch's step, and the positions of the sample before it and of its last.
-    stretches: Vec<(i64, usize, usize)>,
-    deltas: usize,
-}
-
-impl Stretches {
-    pub fn of(plan: &Plan, track: &Track) -> Self {
-        let (mut stretches, mut deltas): (Vec<(i64, usize, usize)>, usize) = (Vec::new(), 0);
-        let (mut before, mut end) = (0, i64::MIN);
-        for (position, (&time, &state)) in track.times.iter().zip(track.states.iter()).enumerate() {
-            if state == State::Counted && plan.range.contains(time) {
-                deltas += 1;
-                match stretches.last_mut() {
-                    Some((_, _, last)) if time < end && *last == before => *last = position,
-                    _ => {
-                        let step = plan.step_of(time);
-                        stretches.push((step.0, before, position));
-                        end = step.1;
-                    }
-                }
-            }
-            if state != State::Skipped {
-                before = position;
-            }
-        }
-        Self { times: Arc::clone(&track.times), states: Arc::clone(&track.states), stretches, deltas }
-    }
-
-    pub fn fits(&self, track: &Track) -> bool {
-        Arc::ptr_eq(&self.times, &track.times) && Arc::ptr_eq(&self.states, &track.states)
-    }
-
-    /// The deltas of the track that these stretches were found in, or of another that they fit.
-    pub fn deltas(&self, track: &Track) -> Sums {
-        let delta = |&(step, before, last): &(i64, usize, usize)| (step, track.values[last] - track.values[before]);
-        let mut steps = self.stretches.iter().map(delta).collect();
-        join_equal_steps(&mut steps);
-        Sums { steps, deltas: self.deltas }
-    }
+/// The deltas of `track`, which `stretches` fit.
+pub fn of_stretches(stretches: &Stretches, track: &Track) -> Sums {
+    let mut steps = stretches.all.iter().map(|stretch| (stretch.step, stretch.delta(track))).collect();
+    join_equal_steps(&mut steps);
+    Sums { steps, deltas: stretches.deltas }
 }
 
 fn join_equal_steps(sums: &mut Points) {
@@ -161,6 +118,10 @@ pub fn spread_level(plan: &Plan, start: i64, end: i64, per_ms: f64) -> Points {
 
 /// The deltas of two components, from the scrapes in which both have one.
 pub fn paired_deltas(plan: &Plan, first: &Track, second: &Track) -> (Sums, Sums) {
+    let stretches = Stretches::of(first, plan.range, plan.step);
+    if stretches.fits(second) {
+        return (of_stretches(&stretches, first), of_stretches(&stretches, second));
+    }
     let [first, second] = [first, second].map(|track| {
         track
             .samples()

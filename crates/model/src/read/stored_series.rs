@@ -50,9 +50,7 @@ impl StoredSeries {
     /// The value of the last sample. It unpacks no other.
     pub fn last_value(&self) -> Option<f64> {
         let (chunk, positions) = self.slices.iter().max_by_key(|(chunk, positions)| chunk.time(positions.end - 1))?;
-        let mut last = Samples::default();
-        chunk.append_to(positions.end - 1..positions.end, &mut last);
-        last.values.pop()
+        Some(chunk.value(positions.end - 1))
     }
 
     /// Takes the samples of `other`, which is the same series, or another spelling of it.
@@ -65,6 +63,11 @@ impl StoredSeries {
         for ((chunk, _), range) in std::mem::take(&mut self.slices).into_iter().cartesian_product(ranges) {
             self.add(chunk, *range);
         }
+    }
+
+    /// Each chunk with the positions of its samples that count, in order of their first samples. They may overlap.
+    pub fn slices(&self) -> Vec<&(Arc<Chunk>, Range<usize>)> {
+        self.slices.iter().sorted_by_key(|(chunk, _)| chunk.first).collect()
     }
 
     /// Walks through the samples in time order, and holds only a few at a time.
@@ -83,7 +86,7 @@ impl StoredSeries {
         memory.grow(count * Samples::bytes_each(&self.series))?;
         let mut samples =
             Samples { times: Vec::with_capacity(count), values: Vec::with_capacity(count), deliveries: Vec::new() };
-        let slices = self.slices.iter().sorted_by_key(|(chunk, _)| chunk.first).collect_vec();
+        let slices = self.slices();
         for (chunk, positions) in &slices {
             chunk.append_to(positions.clone(), &mut samples);
         }

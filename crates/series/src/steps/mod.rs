@@ -32,14 +32,35 @@ impl SchedulerStep {
         self.numbers.get(place).copied().filter(|number| !number.is_nan())
     }
 
+    #[inline]
+    pub fn index(&self) -> Option<i64> {
+        self.number(0).map(|index| index as i64)
+    }
+
+    /// The numbers of requests in prefill and in decode. NaN where the body has none.
+    #[inline]
+    pub fn requests(&self) -> [f64; 2] {
+        [self.numbers[1], self.numbers[3]]
+    }
+
+    #[inline]
+    pub fn prefill_tokens(&self) -> Option<f64> {
+        self.number(2)
+    }
+
+    #[inline]
+    pub fn elapsed_ms(&self) -> Option<f64> {
+        self.number(5)
+    }
+
     /// Orders steps by time and then by their numbers, so that a step that was delivered twice compares equal.
     pub fn order(&self, other: &Self) -> Ordering {
-        let numbers = self.numbers.iter().zip(&other.numbers);
-        numbers.fold(self.time.cmp(&other.time), |order, (a, b)| order.then_with(|| a.total_cmp(b)))
+        let orders = || self.numbers.iter().zip(&other.numbers).map(|(a, b)| a.total_cmp(b));
+        self.time.cmp(&other.time).then_with(|| orders().find(|order| order.is_ne()).unwrap_or(Ordering::Equal))
     }
 }
 
-/// The steps of one stored series in one part of a segment, in order.
+/// The steps of one stored series in one part of a segment, in order and without repeats.
 #[derive(Debug)]
 pub struct StepChunk {
     pub series: Arc<Series>,
@@ -49,6 +70,7 @@ pub struct StepChunk {
 impl StepChunk {
     pub fn new(series: Arc<Series>, mut steps: Vec<SchedulerStep>) -> Self {
         steps.sort_by(SchedulerStep::order);
+        steps.dedup_by(|a, b| a.order(b).is_eq());
         Self { series, steps: steps.into() }
     }
 

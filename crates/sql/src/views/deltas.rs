@@ -54,7 +54,7 @@ impl Definition for DeltasView {
     }
 
     fn rows(&self, producer: &Producer, numbers: &[Option<u32>]) -> Result<NumberedRows<Sample>> {
-        let Tracks { tracks, mut memory } = producer.tracks(&self.budget)?;
+        let Tracks { tracks, mut memory } = producer.tracks(|_| true, &self.budget)?;
         // The rows of one track are made at a time.
         memory.grow(tracks.iter().map(|track| track.times.len()).max().unwrap_or(0) * size_of::<(u32, Sample)>())?;
         let range = self.range;

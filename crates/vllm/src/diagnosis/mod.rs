@@ -20,8 +20,13 @@ mod wording;
 use finelog_model::budget::Budget;
 use finelog_model::error::Result;
 pub use observations::{Break, Increase, Level, Observations, Process, Replica, Signal, Window};
+pub use restarts::find as find_restarts;
 use spell::Spell;
-pub use telemetry_gaps::shortest_gap_ms;
+pub use telemetry_gaps::{find as find_gaps, shortest_gap_ms};
+pub use wording::duration;
+
+/// The name of a replica, and the start and end of something that happened to it.
+pub type Event<'a> = (&'a str, (i64, i64));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {

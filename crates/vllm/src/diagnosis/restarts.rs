@@ -5,7 +5,7 @@ use finelog_model::time::SCRAPE_SPREAD_MS;
 use super::observations::{Observations, Process, Replica};
 use super::spell::longest;
 use super::wording::{count, duration, replicas};
-use super::{Finding, Urgency, Verdict};
+use super::{Event, Finding, Urgency, Verdict};
 
 /// Ray gives a replacement a new replica name. So a new replica of the same task counts as a restart if it starts
 /// within this time, and as autoscaling if it starts later.
@@ -14,8 +14,9 @@ const RENAMED_WITHIN_MS: i64 = 600_000;
 const ADVICE: &str = "Read the replica's log from just before. After running out of GPU memory, lower \
                       --gpu-memory-utilization or --max-num-batched-tokens. The requests in flight were lost.";
 
-pub fn check(job: &Observations) -> Verdict {
-    let mut restarts: Vec<(&str, (i64, i64))> = Vec::new();
+/// Each restart, from the scrape before it to the scrape after.
+pub fn find(job: &Observations) -> Vec<Event<'_>> {
+    let mut restarts: Vec<Event<'_>> = Vec::new();
     for replica in &job.replicas {
         let resets = replica.breaks.iter().filter(|gap| gap.counter_fell);
         restarts.extend(resets.map(|reset| (replica.name.as_str(), (reset.from, reset.to))));
@@ -25,6 +26,11 @@ pub fn check(job: &Observations) -> Verdict {
             restarts.push((&replica.name, (process.last, next.first)));
         }
     }
+    restarts
+}
+
+pub fn check(job: &Observations) -> Verdict {
+    let restarts = find(job);
     if restarts.is_empty() {
         return if job.was_scraped_twice() { Verdict::Clear } else { Verdict::Needs("two scrapes".to_owned()) };
     }

@@ -4,7 +4,7 @@ use super::observations::{Observations, Process, Replica, Signal};
 use super::restarts::successor;
 use super::spell::longest;
 use super::wording::{count, duration, replicas};
-use super::{Finding, Urgency, Verdict};
+use super::{Event, Finding, Urgency, Verdict};
 
 /// A gap lasts this many scrape intervals. One missed scrape is common, so it takes two in a row.
 const GAP_IN_CADENCES: f64 = 2.5;
@@ -23,9 +23,10 @@ pub fn shortest_gap_ms(process: &Process) -> Option<i64> {
     Some((GAP_IN_CADENCES * cadence).max(MIN_GAP_MS) as i64)
 }
 
-pub fn check(job: &Observations) -> Verdict {
+/// Each gap, from the scrape before it to the scrape after, or to the job's last.
+pub fn find(job: &Observations) -> Vec<Event<'_>> {
     let (_, end) = job.span();
-    let mut gaps: Vec<(&str, (i64, i64))> = Vec::new();
+    let mut gaps: Vec<Event<'_>> = Vec::new();
     for (replica, process) in job.processes() {
         let Some(shortest) = shortest_gap_ms(process) else { continue };
         let own = replica.breaks.iter().filter(|gap| (process.first..=process.last).contains(&gap.to));
@@ -40,6 +41,11 @@ pub fn check(job: &Observations) -> Verdict {
     }
     gaps.sort_unstable();
     gaps.dedup();
+    gaps
+}
+
+pub fn check(job: &Observations) -> Verdict {
+    let gaps = find(job);
     if gaps.is_empty() {
         let judged = job.processes().any(|(_, process)| shortest_gap_ms(process).is_some());
         return if judged { Verdict::Clear } else { Verdict::Needs("five scrapes".to_owned()) };

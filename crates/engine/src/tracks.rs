@@ -1,0 +1,41 @@
+//! Reads the tracks of a few metrics, for the answers that no metric query gives.
+
+use finelog_model::error::Result;
+use finelog_model::labels::Filter;
+use finelog_model::names::family;
+use finelog_model::read::{Selector, SeriesReader};
+use finelog_model::series::{Series, varies_within_producer};
+use finelog_model::time::TimeRange;
+use finelog_series::{Track, for_each_producer, gather};
+use futures::TryStreamExt;
+
+use crate::context::Context;
+
+/// Passes each producer's tracks with these canonical `names` to `work`, on all cores, and then its results to `keep`.
+///
+/// The tracks reach back by the lookback, and on to the end of the range's last scrape. One family is held at a time.
+pub async fn fold<T: Send + 'static>(
+    context: &Context,
+    names: &[&'static str],
+    filters: &[Filter],
+    range: TimeRange,
+    work: impl Fn(&[Track]) -> T + Clone + Send + Sync + 'static,
+    mut keep: impl FnMut(T) -> Result<()> + Send,
+) -> Result<()> {
+    let scan = range.scan(context.shared.lookback_ms);
+    let early: Vec<Filter> = filters.iter().filter(|filter| !varies_within_producer(&filter.key)).cloned().collect();
+    for own in names.chunk_by(|a, b| family(a) == family(b)) {
+        let selector = Selector::new(Some(own.iter().map(ToString::to_string).collect()), early.clone(), scan);
+        let selected = context.reader.select(&selector, &context.budget).await?;
+        let (own, filters, budget, work) = (own.to_vec(), filters.to_vec(), context.budget.clone(), work.clone());
+        let is_wanted = move |series: &Series| own.contains(&series.name.as_str()) && series.matches(&filters);
+        let mut producers = gather(selected.series, scan);
+        producers.retain(|producer| producer.series().any(|series| is_wanted(series)));
+        let mut results =
+            for_each_producer(producers, move |producer| Ok(work(&producer.tracks(&is_wanted, &budget)?.tracks)));
+        while let Some(result) = results.try_next().await? {
+            keep(result)?;
+        }
+    }
+    Ok(())
+}
