@@ -88,6 +88,19 @@ WHERE name = 'generation_tokens_total'
 GROUP BY 1, 2
 ORDER BY 1, 2`;
 
+/** What an example would replace, as text that can be compared. */
+function workOf(query: Omit<Query, 'refId'>): string {
+  const { metric, function: fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant } = query;
+  const selection = [metric, fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant];
+  return JSON.stringify([selection, query.legend, query.with, query.rawSql?.trim() || undefined]);
+}
+
+/** Whether the query holds more than its filters and something that the editors offered. */
+export function holdsOwnWork(query: Query): boolean {
+  const offered = [{}, { rawSql: STARTING_SQL }, ...EXAMPLES.map((example) => example.query)];
+  return offered.every((other) => workOf({ queryType: query.queryType, ...other }) !== workOf(query));
+}
+
 export const STARTING_VARIABLE_SQL = `SELECT DISTINCT job_id
 FROM telemetry_deltas
 WHERE name = 'num_requests_running'

@@ -55,13 +55,25 @@ function interpolateText(text: string | undefined, replace: Replace): string | u
   return text && mapReferences(text, (reference) => resolve(reference, replace).values.join(', '));
 }
 
+function escapeInPattern(text: string): string {
+  return text.replace(/[\\.+*?()|[\]{}^$]/g, '\\$&');
+}
+
+/** The regex that matches what `value` equals. Its variables stay variables. */
+export function toPattern(value: string): string {
+  return value
+    .split(REFERENCE)
+    .map((part, index) => (index % 2 === 0 ? escapeInPattern(part) : part))
+    .join('');
+}
+
 function interpolatePattern(pattern: string, replace: Replace): string {
   return mapReferences(pattern, (reference) => {
     const { values, verbatim } = resolve(reference, replace);
     if (verbatim) {
       return values[0] === ALL ? '.*' : values.join('');
     }
-    return `(?:${values.map((value) => value.replace(/[\\.+*?()|[\]{}^$]/g, '\\$&')).join('|')})`;
+    return `(?:${values.map(escapeInPattern).join('|')})`;
   });
 }
 

@@ -82,6 +82,11 @@ test('a variable or an annotation with SQL and no type runs that SQL', () => {
   }
 });
 
+test("an annotation's SQL can stand beside its name", () => {
+  const saved = { rawSql: 'SELECT 1', filters: [{ key: 'k', operator: '=', value: 'v' }] };
+  assert.deepEqual(prepareAnnotation({ name: 'Mine', ...saved }).target, { ...saved, refId: 'Anno', queryType: 'sql' });
+});
+
 test('a new annotation marks restarts', () => {
   for (const target of [undefined, null, {}, { refId: 'Anno' }, { queryType: '', rawSql: null }]) {
     assert.deepEqual(prepareAnnotation({ name: 'New', target }), {

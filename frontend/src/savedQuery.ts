@@ -30,7 +30,7 @@ export function readVariableQuery(saved: Partial<SavedQuery> | string | null | u
 export function readAnnotationQuery(saved: Partial<SavedQuery> | null | undefined): Query {
   const refId = saved?.refId || 'Anno';
   if (!saved || !(saved.queryType || hasSql(saved) || saved.metric)) {
-    return { refId, queryType: 'chart', chart: 'restarts' };
+    return readQuery({ ...saved, refId, queryType: 'chart', chart: 'restarts' });
   }
   return readQuery({ ...saved, refId, queryType: saved.queryType || (hasSql(saved) ? 'sql' : 'metric') });
 }
@@ -40,7 +40,12 @@ export function readAnnotationQuery(saved: Partial<SavedQuery> | null | undefine
  * editor saves any other result and then prepares that again.
  */
 export function prepareAnnotation(annotation: AnnotationQuery<SavedQuery>): AnnotationQuery<SavedQuery> {
-  return annotation.target?.queryType ? annotation : { ...annotation, target: readAnnotationQuery(annotation.target) };
+  if (annotation.target?.queryType) {
+    return annotation;
+  }
+  // Other SQL data sources keep an annotation's SQL beside its name, and not in `target`.
+  const { rawSql, filters } = annotation as Partial<SavedQuery>;
+  return { ...annotation, target: readAnnotationQuery({ rawSql, filters, ...annotation.target }) };
 }
 
 /** This is the backend's rule. Both are tested on the examples in tests/saved/query-types.json. */

@@ -16,7 +16,7 @@ export type TextSetting = Exclude<keyof SavedSettings, 'workers'>;
 export function workerAddresses({ workers }: Settings): string[] {
   return [workers ?? []]
     .flat()
-    .flatMap((text) => text.split(','))
+    .flatMap((text) => String(text).split(','))
     .map((address) => address.trim())
     .filter((address) => address !== '');
 }
@@ -24,6 +24,22 @@ export function workerAddresses({ workers }: Settings): string[] {
 /** A limit as its field shows it, which is empty for the default. Provisioning can save the number as text. */
 export function limitText(settings: Settings, limit: Limit): string {
   return String(settings[limit] ?? '').trim();
+}
+
+const MAX_LIMIT = 2 ** 32 - 1;
+
+/** Says what is wrong with a limit's text, if anything. */
+export function limitProblem(text: string): string | undefined {
+  const isValid = text === '' || (/^\d+$/.test(text) && Number(text) >= 1 && Number(text) <= MAX_LIMIT);
+  return isValid ? undefined : `Enter a whole number from 1 to ${MAX_LIMIT}, in digits only`;
+}
+
+/** Text that is no limit is saved as it is, so that Save & test refuses it and no other number takes its place. */
+export function toLimit(text: string): number | string | undefined {
+  if (text === '') {
+    return undefined;
+  }
+  return limitProblem(text) === undefined ? Number(text) : text;
 }
 
 export type SourceKind = 'directory' | 's3' | 'gcs' | 'server';

@@ -1,11 +1,12 @@
 // The editor of an annotation's query: a ready-made one, or SQL of the user's own.
 import type { QueryEditorProps } from '@grafana/data';
-import { ConfirmModal, RadioButtonGroup, Stack } from '@grafana/ui';
+import { RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
 import type { DataSource } from '../datasource';
 import type { Query, SavedQuery } from '../query';
 import { readAnnotationQuery } from '../savedQuery';
 import type { Settings } from '../settings';
+import { ConfirmReplacement } from './ConfirmReplacement';
 import { useEditorContext } from './context';
 import { FilterList } from './FilterList';
 import { Note, Row } from './layout';
@@ -93,14 +94,9 @@ export function AnnotationEditor({
         </>
       )}
       {replacement !== undefined && (
-        <ConfirmModal
-          isOpen
-          title="Replace your SQL?"
-          body="The ready-made query will take the place of the SQL that you wrote."
-          confirmText="Replace"
-          onConfirm={() => adopt(replacement)}
-          onDismiss={() => setReplacement(undefined)}
-        />
+        <ConfirmReplacement what="SQL" onConfirm={() => adopt(replacement)} onDismiss={() => setReplacement(undefined)}>
+          The ready-made query will take the place of the SQL that you wrote.
+        </ConfirmReplacement>
       )}
     </Stack>
   );

@@ -1,10 +1,13 @@
 // Edits label filters, suggesting the keys and values that the other filters leave.
 import { css } from '@emotion/css';
 import type { GrafanaTheme2 } from '@grafana/data';
-import { Button, Combobox, type ComboboxOption, useStyles2 } from '@grafana/ui';
+import { Button, type ComboboxOption, useStyles2 } from '@grafana/ui';
 import React, { useId, useState } from 'react';
+import { withOperator } from '../filterOperators';
+import { toPattern } from '../interpolation';
 import { type Filter, OPERATORS, takesList, takesPattern, valuesOf } from '../query';
-import { type EditorContext, option, useSuggestions } from './context';
+import { Choice } from './Choice';
+import { type EditorContext, useSuggestions } from './context';
 import { Labelled, Note } from './layout';
 import { MultiChoice } from './MultiChoice';
 
@@ -20,11 +23,6 @@ const OPERATOR_OPTIONS: ComboboxOption[] = OPERATORS.map((value) => ({ value, de
 
 function isComplete(filter: Filter): boolean {
   return filter.key !== '' && valuesOf(filter).length > 0;
-}
-
-function withOperator(filter: Filter, operator: string): Filter {
-  const values = valuesOf(filter);
-  return takesList(operator) ? { key: filter.key, operator, values } : { key: filter.key, operator, value: values[0] };
 }
 
 interface Props {
@@ -91,11 +89,20 @@ function FilterRow({ context, filter, metric, others, onChange, onRemove }: RowP
   const { datasource, range } = context;
   const scope = () => datasource.scope({ metric, filters: others }, range);
   const keys = useSuggestions(context, () => datasource.resources.labels(scope()));
-  const values = useSuggestions(context, async () =>
-    filter.key ? datasource.resources.labelValues(filter.key, scope()) : [],
-  );
   const { key, operator } = filter;
+  const values = useSuggestions(context, async () => {
+    const listed = key ? await datasource.resources.labelValues(key, scope()) : [];
+    return takesPattern(operator) ? listed.map(toPattern) : listed;
+  });
   const error = keys.error ?? values.error;
+  const [refusedOperator, setRefusedOperator] = useState<string>();
+  const changeOperator = (next: string) => {
+    const changed = withOperator(filter, next);
+    setRefusedOperator(changed ? undefined : next);
+    if (changed) {
+      onChange(changed);
+    }
+  };
 
   return (
     <>
@@ -105,47 +112,51 @@ function FilterRow({ context, filter, metric, others, onChange, onRemove }: RowP
             {name}
           </span>
         ))}
-        <Combobox
+        <Choice
           aria-labelledby={`${id}Label`}
           placeholder="Select label"
           width="auto"
           minWidth={14}
-          createCustomValue
+          unlisted="fallback"
           options={keys.options}
-          value={key ? option(key) : null}
-          onChange={({ value }) => value !== key && onChange({ key: value, operator })}
+          value={key || undefined}
+          onChange={(next) => onChange({ key: next, operator })}
         />
-        <Combobox
+        <Choice
           aria-labelledby={`${id}Operator`}
           width="auto"
           minWidth={8}
           options={OPERATOR_OPTIONS}
-          value={option(operator)}
-          onChange={({ value }) => onChange(withOperator(filter, value))}
+          value={operator}
+          onChange={changeOperator}
         />
         {takesList(operator) ? (
           <MultiChoice
             aria-labelledby={`${id}Value`}
             placeholder="Select values"
+            unlisted="preferred"
             options={values.options}
             values={valuesOf(filter)}
             onChange={(chosen) => onChange({ key, operator, values: chosen })}
           />
         ) : (
-          <Combobox
+          <Choice
             aria-labelledby={`${id}Value`}
             placeholder={takesPattern(operator) ? 'Enter a regex' : 'Select value'}
             width="auto"
             minWidth={14}
             maxWidth={56}
-            createCustomValue
+            unlisted="preferred"
             options={values.options}
-            value={filter.value === undefined ? null : option(filter.value)}
-            onChange={({ value }) => onChange({ key, operator, value })}
+            value={filter.value}
+            onChange={(value) => onChange({ key, operator, value })}
           />
         )}
         <Button variant="secondary" icon="times" type="button" aria-label="Remove filter" onClick={onRemove} />
       </div>
+      {refusedOperator !== undefined && valuesOf(filter).length > 1 && (
+        <Note error>{refusedOperator} takes one value. Remove the others first.</Note>
+      )}
       {error && <Note error>No suggestions: {error}</Note>}
     </>
   );

@@ -1,6 +1,7 @@
 // The builder: a metric, a function that suits it, that function's options, filters and groups.
-import { Combobox, type ComboboxOption, RadioButtonGroup, Switch } from '@grafana/ui';
+import { type ComboboxOption, RadioButtonGroup, Switch } from '@grafana/ui';
 import React, { useState } from 'react';
+import { option } from '../choices';
 import {
   FUNCTIONS,
   hasOption,
@@ -12,7 +13,8 @@ import {
   withMetric,
 } from '../metrics';
 import type { Aggregation, MetricFunction, MetricSelection } from '../query';
-import { type EditorContext, option, useMetrics, useSuggestions } from './context';
+import { Choice } from './Choice';
+import { type EditorContext, useMetrics, useSuggestions } from './context';
 import { entriesOf } from './entriesOf';
 import { FilterList } from './FilterList';
 import { Labelled, Note, Row } from './layout';
@@ -41,8 +43,7 @@ interface Props<T extends MetricSelection> {
 export function MetricBuilder<T extends MetricSelection>({ context, selection, hasLegend = true, onChange }: Props<T>) {
   const { datasource, range } = context;
   const metrics = useMetrics(context, selection.filters);
-  const find = (name?: string) => metrics.value?.find((metric) => metric.name === name);
-  const metric = find(selection.metric);
+  const metric = metrics.value?.find(({ name }) => name === selection.metric);
   const fn = selection.function ?? metric?.defaultFunction;
   const set = (change: MetricSelection) => onChange({ ...selection, ...change });
   const groups = useSuggestions(context, () => datasource.resources.labels(datasource.scope(selection, range)));
@@ -55,22 +56,22 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
             <MetricPicker
               id={id}
               context={context}
-              metrics={metrics}
+              filters={selection.filters}
               value={selection.metric}
-              onChange={(name) => onChange(withMetric(selection, name, find(name)))}
+              onChange={(name, listed) => onChange(withMetric(selection, name, listed))}
             />
           )}
         </Labelled>
         {selection.metric && (
           <Labelled label="Function">
             {(id) => (
-              <Combobox
+              <Choice
                 id={id}
                 width={18}
                 placeholder="Default"
                 options={functionOptions(metric)}
-                value={fn ?? null}
-                onChange={({ value }) => onChange(withFunction(selection, value))}
+                value={fn}
+                onChange={(value) => onChange(withFunction(selection, value))}
               />
             )}
           </Labelled>
@@ -96,6 +97,7 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
             <MultiChoice
               id={id}
               placeholder="All as one series"
+              unlisted="fallback"
               options={groups.options}
               values={selection.groupBy ?? []}
               onChange={(groupBy) => set({ groupBy })}
@@ -139,13 +141,13 @@ function FunctionOptions({ fn, metric, selection, set }: OptionsProps) {
       {hasOption(fn, 'aggregation') && (
         <Labelled label="Across series" tooltip="The function works over time; this combines replicas at each moment.">
           {(id) => (
-            <Combobox
+            <Choice
               id={id}
               width={14}
               placeholder="Default"
               options={AGGREGATION_OPTIONS}
-              value={selection.aggregation ?? metric?.defaultAggregation ?? null}
-              onChange={({ value }) => set({ aggregation: value })}
+              value={selection.aggregation ?? metric?.defaultAggregation ?? undefined}
+              onChange={(aggregation) => set({ aggregation })}
             />
           )}
         </Labelled>
@@ -216,6 +218,7 @@ function Quantiles({ quantiles, set }: { quantiles: number[]; set: OptionsProps[
             options={sorted([...COMMON_QUANTILES, ...quantiles])
               .map(quantileName)
               .map(option)}
+            unlisted="preferred"
             values={quantiles.map(quantileName)}
             onChange={choose}
           />

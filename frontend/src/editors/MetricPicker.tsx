@@ -1,48 +1,47 @@
 // The searchable list of metrics, each with its type, unit and description.
-import { Combobox, type ComboboxOption } from '@grafana/ui';
-import React, { useMemo } from 'react';
+import React, { useRef } from 'react';
+import { option } from '../choices';
 import { type Metric, typeAndUnit } from '../metrics';
-import { type EditorContext, option } from './context';
-import type { Answer } from './useAnswer';
+import type { Filter } from '../query';
+import { Choice } from './Choice';
+import type { EditorContext } from './context';
 
 interface Props {
   id: string;
   context: EditorContext;
-  metrics: Answer<Metric[]>;
+  filters: Filter[] | undefined;
   value: string | undefined;
   /** Makes the choice optional. */
   onClear?: () => void;
-  onChange: (name: string) => void;
+  /** `metric` is missing for a variable or an unlisted name. */
+  onChange: (name: string, metric: Metric | undefined) => void;
 }
 
 export function describe(metric: Metric): string {
   return [typeAndUnit(metric), metric.description].filter(Boolean).join(' · ');
 }
 
-export function MetricPicker({ id, context: { datasource }, metrics, value, onClear, onChange }: Props) {
-  const options = useMemo(
-    (): ComboboxOption[] => [
-      ...(metrics.value ?? []).map((metric) => ({ ...option(metric.name), description: describe(metric) })),
+export function MetricPicker({ id, context: { datasource, range }, filters, value, onClear, onChange }: Props) {
+  const listed = useRef<Metric[]>([]);
+  const options = async () => {
+    // The editor around this box asks for the same list, and shows why it failed.
+    listed.current = await datasource.resources.metrics(datasource.scope({ filters }, range)).catch(() => []);
+    return [
+      ...listed.current.map((metric) => ({ ...option(metric.name), description: describe(metric) })),
       ...datasource.variableNames().map((name) => ({ ...option(name), description: 'Dashboard variable' })),
-    ],
-    [metrics.value, datasource],
-  );
-  const props = {
-    id,
-    options,
-    width: 48,
-    createCustomValue: true,
-    loading: metrics.loading && metrics.value === undefined,
-    value: value ? option(value) : null,
+    ];
   };
-  return onClear ? (
-    <Combobox
-      {...props}
-      placeholder="Any metric"
-      isClearable
-      onChange={(chosen) => (chosen ? onChange(chosen.value) : onClear())}
+  const find = (name: string) => listed.current.find((metric) => metric.name === name);
+  return (
+    <Choice
+      id={id}
+      width={48}
+      placeholder={onClear ? 'Any metric' : 'Select metric'}
+      options={options}
+      unlisted="fallback"
+      value={value || undefined}
+      onChange={(name) => onChange(name, find(name))}
+      onClear={onClear}
     />
-  ) : (
-    <Combobox {...props} placeholder="Select metric" onChange={(chosen) => onChange(chosen.value)} />
   );
 }

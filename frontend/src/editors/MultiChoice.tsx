@@ -1,7 +1,9 @@
 // A choice of several texts that is wide enough to show them.
-import { type ComboboxOption, measureText, MultiCombobox, useTheme2 } from '@grafana/ui';
+import { measureText, MultiCombobox, useTheme2 } from '@grafana/ui';
 import React from 'react';
-import { option } from './context';
+import { option, type Unlisted } from '../choices';
+import { TypedEntry } from './TypedEntry';
+import { type Options, useOptions } from './useOptions';
 
 // In pixels, after MultiCombobox's own measures. It hides the choices that don't fit, and never grows for them.
 const PILL_FONT = 12;
@@ -13,12 +15,18 @@ interface Props {
   id?: string;
   'aria-labelledby'?: string;
   placeholder: string;
-  options: ComboboxOption[] | ((search: string) => Promise<ComboboxOption[]>);
+  options: Options<string>;
+  unlisted: Exclude<Unlisted, 'refused'>;
   values: string[];
   onChange: (values: string[]) => void;
 }
 
-export function MultiChoice({ values, onChange, ...combobox }: Props) {
+export function MultiChoice({ options, unlisted, values, onChange, ...combobox }: Props) {
+  const { search, onTyped } = useOptions(options, unlisted, (value) => {
+    if (value !== undefined && !values.includes(value)) {
+      onChange([...values, value]);
+    }
+  });
   const { gridSize } = useTheme2().spacing;
   const chosen = values.map(option);
   const needed = chosen.reduce(
@@ -26,13 +34,15 @@ export function MultiChoice({ values, onChange, ...combobox }: Props) {
     INPUT_AND_ARROW,
   );
   return (
-    <MultiCombobox<string>
-      {...combobox}
-      width="auto"
-      minWidth={Math.ceil(Math.min(Math.max(needed, NARROWEST), WIDEST) / gridSize)}
-      createCustomValue
-      value={chosen}
-      onChange={(next) => onChange(next.map(({ value }) => value))}
-    />
+    <TypedEntry onTyped={onTyped}>
+      <MultiCombobox<string>
+        {...combobox}
+        width="auto"
+        minWidth={Math.ceil(Math.min(Math.max(needed, NARROWEST), WIDEST) / gridSize)}
+        options={search}
+        value={chosen}
+        onChange={(next) => onChange(next.map(({ value }) => value))}
+      />
+    </TypedEntry>
   );
 }

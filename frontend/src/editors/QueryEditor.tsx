@@ -1,6 +1,6 @@
 // The query editor of panels, Explore and alert rules: its three modes, and the ways between them.
 import { CoreApp, type QueryEditorProps } from '@grafana/data';
-import { Alert, Button, ConfirmModal, RadioButtonGroup, Stack } from '@grafana/ui';
+import { Alert, Button, RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
 import type { DataSource } from '../datasource';
 import { STARTING_SQL } from '../examples';
@@ -8,6 +8,7 @@ import { isRunnable, type Query, type QueryType, type SavedQuery } from '../quer
 import { messageOf } from '../resources';
 import { readQuery } from '../savedQuery';
 import type { Settings } from '../settings';
+import { ConfirmReplacement } from './ConfirmReplacement';
 import { useEditorContext } from './context';
 import { FilterList } from './FilterList';
 import { GeneratedSql } from './GeneratedSql';
@@ -121,14 +122,9 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
         />
       )}
       {confirming && (
-        <ConfirmModal
-          isOpen
-          title="Replace your SQL?"
-          body="This query also holds SQL that you wrote. The generated SQL will take its place."
-          confirmText="Replace"
-          onConfirm={editAsSql}
-          onDismiss={() => setConfirming(false)}
-        />
+        <ConfirmReplacement what="SQL" onConfirm={editAsSql} onDismiss={() => setConfirming(false)}>
+          This query also holds SQL that you wrote. The generated SQL will take its place.
+        </ConfirmReplacement>
       )}
     </Stack>
   );

@@ -2,13 +2,22 @@
 import { css } from '@emotion/css';
 import type { GrafanaTheme2, QueryEditorHelpProps } from '@grafana/data';
 import { Button, Stack, Text, useStyles2 } from '@grafana/ui';
-import React from 'react';
-import { EXAMPLES } from '../examples';
+import React, { useState } from 'react';
+import { type Example, EXAMPLES, holdsOwnWork } from '../examples';
 import type { SavedQuery } from '../query';
+import { readQuery } from '../savedQuery';
+import { ConfirmReplacement } from './ConfirmReplacement';
 import { SqlListing } from './layout';
 
 export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQuery>) {
   const styles = useStyles2(getStyles);
+  const [replacement, setReplacement] = useState<Example>();
+  const adopt = (example: Example) => {
+    setReplacement(undefined);
+    // The filters are kept, so that an example is about the job that the user was looking at.
+    const { refId, filters, adHocFilters } = query;
+    onClickExample({ ...example.query, refId, filters, adHocFilters });
+  };
   return (
     <Stack direction="column" gap={2}>
       <Text element="p" color="secondary">
@@ -25,8 +34,7 @@ export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQ
                 size="sm"
                 variant="secondary"
                 type="button"
-                // The filters are kept, so that an example is about the job that the user was looking at.
-                onClick={() => onClickExample({ ...example.query, refId: query.refId, filters: query.filters })}
+                onClick={() => (holdsOwnWork(readQuery(query)) ? setReplacement(example) : adopt(example))}
               >
                 Use this query
               </Button>
@@ -41,6 +49,15 @@ export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQ
           </section>
         ))}
       </div>
+      {replacement !== undefined && (
+        <ConfirmReplacement
+          what="query"
+          onConfirm={() => adopt(replacement)}
+          onDismiss={() => setReplacement(undefined)}
+        >
+          The example will take the place of your query. The label filters will stay.
+        </ConfirmReplacement>
+      )}
     </Stack>
   );
 }

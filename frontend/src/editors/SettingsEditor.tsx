@@ -6,12 +6,14 @@ import React, { type FormEvent, useState } from 'react';
 import {
   DEFAULT_LIMITS,
   type Limit,
+  limitProblem,
   limitText,
   type Secrets,
   type Settings,
   type SourceKind,
   sourceKind,
   type TextSetting,
+  toLimit,
   workerAddresses,
 } from '../settings';
 import { entriesOf } from './entriesOf';
@@ -118,7 +120,7 @@ export function SettingsEditor(props: Props) {
               {...caption}
               name={name}
               value={limitText(jsonData, name)}
-              onChange={(value) => set({ [name]: value })}
+              onChange={(typed) => set({ [name]: toLimit(typed.trim()) })}
             />
           ))}
         </div>
@@ -184,23 +186,16 @@ function SecretField({
   );
 }
 
-function LimitField(props: Caption & { name: Limit; value: string; onChange: (value?: number) => void }) {
-  const [draft, setDraft] = useState<string>();
-  const isValid = (text: string) => /^\d{0,15}$/.test(text);
-  const invalid = !isValid(draft ?? '');
+function LimitField(props: Caption & { name: Limit; value: string; onChange: (text: string) => void }) {
+  const problem = limitProblem(props.value);
   return (
-    <Field label={props.label} description={props.description} invalid={invalid} error="Enter a whole number">
+    <Field label={props.label} description={props.description} invalid={problem !== undefined} error={problem}>
       <Input
         id={`finelog-${props.name}`}
         inputMode="numeric"
         placeholder={String(DEFAULT_LIMITS[props.name])}
-        value={draft ?? props.value}
-        onChange={({ currentTarget: { value } }) => {
-          setDraft(isValid(value) ? undefined : value);
-          if (isValid(value)) {
-            props.onChange(value === '' ? undefined : Number(value));
-          }
-        }}
+        value={props.value}
+        onChange={(event) => props.onChange(event.currentTarget.value)}
       />
     </Field>
   );

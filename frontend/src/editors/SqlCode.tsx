@@ -13,7 +13,9 @@ const MONACO_OPTIONS = {
   scrollBeyondLastLine: false,
   quickSuggestions: { other: true, strings: true, comments: false },
   wordBasedSuggestions: false,
-};
+  // Enter after a finished word must start a line. Tab takes a suggestion.
+  acceptSuggestionOnEnter: 'off',
+} as const;
 
 interface Props {
   context: EditorContext;
@@ -37,6 +39,7 @@ export function SqlCode({ context, query, onCommit }: Props) {
   const vocabulary: Vocabulary = {
     schema: useAnswer(() => datasource.resources.schema(), datasource.uid).value,
     labels: useAnswer(() => datasource.resources.labels(scope), [datasource.uid, scope]).value ?? [],
+    labelValues: (key) => datasource.resources.labelValues(key, scope).catch(() => []),
     metrics,
     variables: datasource.variableNames(),
     with: query.with ?? {},
@@ -84,18 +87,20 @@ export function SqlCode({ context, query, onCommit }: Props) {
 function registerCompletions(editor: MonacoEditor, monaco: Monaco, vocabulary: () => Vocabulary) {
   return monaco.languages.registerCompletionItemProvider('sql', {
     triggerCharacters: ['$', "'"],
-    provideCompletionItems: (model, position) => {
+    provideCompletionItems: async (model, position) => {
       // Providers are shared by every SQL editor on the page, those of other data sources too.
       if (model.id !== editor.getModel()?.id) {
         return undefined;
       }
-      const { word, suggestions } = complete(model.getValue(), model.getOffsetAt(position), vocabulary());
+      const { word, suggestions } = await complete(model.getValue(), model.getOffsetAt(position), vocabulary());
       const range = monaco.Range.fromPositions(position.delta(0, -word.length), position);
       return {
         suggestions: suggestions.map((suggestion, index) => ({
           ...suggestion,
           kind: monaco.languages.CompletionItemKind[suggestion.kind],
           insertText: suggestion.insertText ?? suggestion.label,
+          // What has been typed of a value has its quotes doubled.
+          filterText: suggestion.kind === 'Value' ? suggestion.insertText : undefined,
           sortText: String(index).padStart(5, '0'),
           range,
         })),

@@ -1,13 +1,14 @@
 // The editor of a dashboard variable's query: label values, metric names or SQL.
 import type { QueryEditorProps } from '@grafana/data';
-import { Combobox, RadioButtonGroup, Stack } from '@grafana/ui';
+import { RadioButtonGroup, Stack } from '@grafana/ui';
 import React from 'react';
 import type { DataSource } from '../datasource';
 import { STARTING_VARIABLE_SQL } from '../examples';
 import type { Query, QueryType, SavedQuery } from '../query';
 import { readVariableQuery } from '../savedQuery';
 import type { Settings } from '../settings';
-import { type EditorContext, option, useEditorContext, useMetrics, useSuggestions } from './context';
+import { Choice } from './Choice';
+import { type EditorContext, useEditorContext, useMetrics, useSuggestions } from './context';
 import { FilterList } from './FilterList';
 import { Labelled, Note, Row } from './layout';
 import { MetricPicker } from './MetricPicker';
@@ -75,14 +76,14 @@ function LabelAndMetric({ context, query, onChange }: LabelProps) {
     <>
       <Labelled label="Values of">
         {(id) => (
-          <Combobox
+          <Choice
             id={id}
             width={24}
             placeholder="Select label"
-            createCustomValue
+            unlisted="fallback"
             options={keys.options}
-            value={query.key ? option(query.key) : null}
-            onChange={({ value }) => onChange({ ...query, key: value })}
+            value={query.key || undefined}
+            onChange={(key) => onChange({ ...query, key })}
           />
         )}
       </Labelled>
@@ -91,7 +92,7 @@ function LabelAndMetric({ context, query, onChange }: LabelProps) {
           <MetricPicker
             id={id}
             context={context}
-            metrics={metrics}
+            filters={query.filters}
             value={query.metric}
             onClear={() => onChange({ ...query, metric: undefined })}
             onChange={(metric) => onChange({ ...query, metric })}

@@ -43,7 +43,7 @@ export function WithTables({ context, tables = {}, onChange }: Props) {
     setOpen(`metric${number}`);
   };
   const problemOf = (name: string, text: string) => {
-    if (!/^[a-z_][a-z0-9_]*$/.test(text)) {
+    if (!/^[a-z][a-z0-9_]*$/.test(text)) {
       return 'Use lower-case letters, digits and underscores, starting with a letter';
     }
     return text !== name && entries.some(([other]) => other === text) ? `There is already a table ${text}` : undefined;

@@ -1,12 +1,13 @@
 // What every control of an editor needs: the data source, and the time range that its lists are limited to.
 import { getDefaultTimeRange, type TimeRange } from '@grafana/data';
 import type { ComboboxOption } from '@grafana/ui';
-import { useMemo, useState } from 'react';
+import { useState } from 'react';
+import { option } from '../choices';
 import type { DataSource } from '../datasource';
 import type { Metric } from '../metrics';
 import type { Filter } from '../query';
 import { messageOf } from '../resources';
-import { type Answer, useAnswer, useLatest } from './useAnswer';
+import { type Answer, useAnswer } from './useAnswer';
 
 export interface EditorContext {
   datasource: DataSource;
@@ -24,34 +25,23 @@ export function useMetrics({ datasource, range }: EditorContext, filters: Filter
   return useAnswer(() => datasource.resources.metrics(scope), [datasource.uid, scope]);
 }
 
-/** A missing label equals the empty string, which would otherwise look like no choice at all. */
-export function option(value: string): ComboboxOption {
-  return { value, label: value === '' ? '(none)' : value };
-}
-
 interface Suggestions {
-  options: (search: string) => Promise<ComboboxOption[]>;
+  options: () => Promise<ComboboxOption[]>;
   error?: string;
 }
 
 /** Options that load when their menu opens, after the dashboard's variables. A failure leaves typing possible. */
 export function useSuggestions({ datasource }: EditorContext, list: () => Promise<string[]>): Suggestions {
   const [error, setError] = useState<string>();
-  const latestList = useLatest(list);
-  const options = useMemo(
-    () => async (search: string) => {
-      let listed: string[] = [];
-      try {
-        listed = await latestList.current();
-        setError(undefined);
-      } catch (failure) {
-        setError(messageOf(failure));
-      }
-      return [...new Set([...datasource.variableNames(), ...listed])]
-        .filter((text) => text.toLowerCase().includes(search.toLowerCase()))
-        .map(option);
-    },
-    [datasource, latestList],
-  );
+  const options = async () => {
+    let listed: string[] = [];
+    try {
+      listed = await list();
+      setError(undefined);
+    } catch (failure) {
+      setError(messageOf(failure));
+    }
+    return [...new Set([...datasource.variableNames(), ...listed])].map(option);
+  };
   return { options, error };
 }

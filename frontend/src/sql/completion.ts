@@ -2,12 +2,13 @@
 import { type Metric, typeAndUnit } from '../metrics';
 import type { MetricSelection } from '../query';
 import type { Schema } from '../resources';
-import { quoteIdentifier, spans } from './spans';
+import { quoteIdentifier, type Span, spans } from './spans';
 
 export interface Vocabulary {
   schema?: Schema;
   metrics: Metric[];
   labels: string[];
+  labelValues: (key: string) => Promise<string[]>;
   variables: string[];
   with: Record<string, MetricSelection>;
 }
@@ -89,27 +90,45 @@ function inCode(sql: string, before: string, vocabulary: Vocabulary): Suggestion
   ];
 }
 
-/** The suggestions at `offset`, and the word before the cursor that they replace. The editor narrows them by it. */
-export function complete(
+/** The columns that hold a label, and the label of each. */
+const LABEL_COLUMNS = new Map([
+  ...['job_id', 'replica', 'cluster', 'service'].map((label) => [label, label] as const),
+  ['origin_cluster', 'cluster'],
+]);
+
+/** A column or a `json_get`, then an operator, and then any strings that come earlier in an `IN` list. */
+const COMPARISON =
+  /(?:(\w+)"?|attributes_json\s*,\s*'([^']*)'\s*\))\s*(?:=|!=|<>|(?:\bnot\s+)?\b(?:i?like|in\s*\((?:\s*'(?:[^']|'')*'\s*,)*))\s*$/i;
+
+async function inString(earlier: Span[], vocabulary: Vocabulary): Promise<Suggestion[]> {
+  const values = (texts: string[]) =>
+    texts.map((label): Suggestion => ({ label, kind: 'Value', insertText: label.replaceAll("'", "''") }));
+  const before = earlier.map(({ kind, text }) => (kind === 'comment' ? ' ' : text)).join('');
+  if (/attributes_json\s*,\s*$/i.test(before)) {
+    return values(vocabulary.labels);
+  }
+  const [, column, jsonKey] = COMPARISON.exec(before) ?? [];
+  const key =
+    jsonKey ?? LABEL_COLUMNS.get(column?.toLowerCase() ?? '') ?? vocabulary.labels.find((label) => label === column);
+  return key === undefined ? metricNames(vocabulary.metrics) : values(await vocabulary.labelValues(key));
+}
+
+/** The suggestions at `offset`, and the text before the cursor that they replace. The editor narrows them by it. */
+export async function complete(
   sql: string,
   offset: number,
   vocabulary: Vocabulary,
-): { word: string; suggestions: Suggestion[] } {
-  const word = /[$\w]*$/.exec(sql.slice(0, offset))?.[0] ?? '';
-  const before = sql.slice(0, offset - word.length);
+): Promise<{ word: string; suggestions: Suggestion[] }> {
+  const before = sql.slice(0, offset);
   // The added letter lands inside a string only if that string is still open.
-  const [current, previous] = spans(`${before}x`).reverse();
-  switch (current?.kind) {
-    case 'code':
-      return { word, suggestions: inCode(sql, before, vocabulary) };
-    case 'string':
-      return {
-        word,
-        suggestions: /attributes_json\s*,\s*$/i.test(previous?.text ?? '')
-          ? vocabulary.labels.map((label) => ({ label, kind: 'Value', insertText: label.replaceAll("'", "''") }))
-          : metricNames(vocabulary.metrics),
-      };
-    default:
-      return { word, suggestions: [] };
+  const earlier = spans(`${before}x`);
+  const current = earlier.pop();
+  const word = /[$\w]*$/.exec(before)?.[0] ?? '';
+  if (current?.kind === 'code') {
+    return { word, suggestions: inCode(sql, before.slice(0, offset - word.length), vocabulary) };
   }
+  if (current?.kind === 'string' && !current.text.includes('\n')) {
+    return { word: current.text.slice(1, -1), suggestions: await inString(earlier, vocabulary) };
+  }
+  return { word, suggestions: [] };
 }
