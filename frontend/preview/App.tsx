@@ -7,9 +7,11 @@ import type { Dashboard } from '@grafana/schema';
 import { Badge, Button, ErrorBoundaryAlert, GlobalStyles, PortalContainer, Tab, TabsBar, Text } from '@grafana/ui';
 import React, { type ReactNode, useEffect, useState } from 'react';
 import { toScene } from './dashboard';
+import { linkTo } from './links';
 import { toWorkbench } from './workbench';
 import { type Plugin, PLUGIN_URL } from './plugin';
 import { SettingsPage } from './SettingsPage';
+import { useLocation } from './useLocation';
 
 interface Page {
   path: string;
@@ -29,6 +31,13 @@ function Scene({ build }: { build: () => EmbeddedScene }) {
     [scene],
   );
   return <scene.built.Component model={scene.built} />;
+}
+
+function Tabs({ pages, shown }: { pages: Page[]; shown?: Page }) {
+  useLocation();
+  return pages.map((page) => (
+    <Tab key={page.path} label={page.title} active={page === shown} href={linkTo(page.path)} />
+  ));
 }
 
 export function App({ plugin, dashboards }: { plugin: Plugin; dashboards: Dashboard[] }) {
@@ -64,14 +73,7 @@ export function App({ plugin, dashboards }: { plugin: Plugin; dashboards: Dashbo
           tooltip="The real plugin and Grafana's components, but not Grafana."
         />
         <TabsBar hideBorder className={styles.tabs}>
-          {pages.map(({ path, title }) => (
-            <Tab
-              key={path}
-              label={title}
-              active={path === page?.path}
-              href={theme.isDark ? path : `${path}?theme=light`}
-            />
-          ))}
+          <Tabs pages={pages} shown={page} />
         </TabsBar>
         <Button size="sm" variant="secondary" onClick={switchTheme}>
           {theme.isDark ? 'Light' : 'Dark'} theme

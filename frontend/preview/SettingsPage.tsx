@@ -3,22 +3,35 @@ import type { DataSourceSettings } from '@grafana/data';
 import { getDataSourceSrv } from '@grafana/runtime';
 import { Alert, Button } from '@grafana/ui';
 import React, { useEffect, useState } from 'react';
+import { messageOf } from '../src/resources';
 import type { Plugin } from './plugin';
 import { request } from './request';
 import { DATASOURCE } from './services';
 
 const url = `/api/datasources/uid/${DATASOURCE.uid}`;
 
+function failure(error: unknown) {
+  return { status: 'error', message: messageOf(error) };
+}
+
 export function SettingsPage({ plugin }: { plugin: Plugin }) {
   const [options, setOptions] = useState<DataSourceSettings>();
   const [outcome, setOutcome] = useState<{ status: string; message: string }>();
-  useEffect(() => void request<DataSourceSettings>({ url }).then(({ data }) => setOptions(data)), []);
+  useEffect(() => {
+    request<DataSourceSettings>({ url }).then(
+      ({ data }) => setOptions(data),
+      (error) => setOutcome(failure(error)),
+    );
+  }, []);
 
   const saveAndTest = async () => {
     setOutcome(undefined);
-    setOptions((await request<DataSourceSettings>({ url, method: 'PUT', data: options })).data);
-    const datasource = await getDataSourceSrv().get();
-    await datasource.testDatasource().then(setOutcome, setOutcome);
+    try {
+      setOptions((await request<DataSourceSettings>({ url, method: 'PUT', data: options })).data);
+      setOutcome(await (await getDataSourceSrv().get()).testDatasource());
+    } catch (error) {
+      setOutcome(failure(error));
+    }
   };
 
   const { ConfigEditor } = plugin.components;
@@ -26,7 +39,9 @@ export function SettingsPage({ plugin }: { plugin: Plugin }) {
     <>
       {ConfigEditor && options && <ConfigEditor options={options} onOptionsChange={setOptions} />}
       {outcome && <Alert severity={outcome.status === 'success' ? 'success' : 'error'} title={outcome.message} />}
-      <Button onClick={saveAndTest}>Save &amp; test</Button>
+      <Button disabled={options === undefined} onClick={saveAndTest}>
+        Save &amp; test
+      </Button>
     </>
   );
 }

@@ -9,7 +9,6 @@ import {
   DataSourceVariable,
   EmbeddedScene,
   QueryVariable,
-  SceneControlsSpacer,
   SceneDataLayerSet,
   SceneDataTransformer,
   SceneGridItem,
@@ -17,8 +16,6 @@ import {
   SceneGridRow,
   SceneQueryRunner,
   SceneReactObject,
-  SceneRefreshPicker,
-  SceneTimePicker,
   SceneTimeRange,
   type SceneVariable,
   SceneVariableSet,
@@ -29,8 +26,11 @@ import {
 import type { Dashboard, DashboardLink, DataQuery, Panel, RowPanel, VariableModel } from '@grafana/schema';
 import { LinkButton, Stack } from '@grafana/ui';
 import React from 'react';
+import { linkTo } from './links';
 import { Notices } from './panels/Notices';
 import { fetchFile } from './plugin';
+import { TimeControls } from './TimeControls';
+import { useLocation } from './useLocation';
 
 export function loadDashboards(meta: PluginMeta): Promise<Dashboard[]> {
   return Promise.all((meta.includes ?? []).map(async ({ path = '' }) => (await fetchFile(path)).json()));
@@ -118,25 +118,15 @@ function toGrid(panels: Array<Panel | RowPanel>): SceneGridLayout {
 }
 
 function Links({ links }: { links: DashboardLink[] }) {
-  const follow = (event: React.MouseEvent, { url = '', includeVars, keepTime }: DashboardLink) => {
-    event.preventDefault();
-    const target = new URL(url, location.href);
-    for (const [name, value] of new URLSearchParams(location.search)) {
-      if (name.startsWith('var-') ? includeVars : name === 'theme' || keepTime) {
-        target.searchParams.append(name, value);
-      }
-    }
-    location.assign(target);
-  };
+  useLocation();
   return (
-    <Stack>
+    <Stack wrap="wrap">
       {links.map((link) => (
         <LinkButton
           key={link.title}
           variant="secondary"
           icon="apps"
-          href={link.url}
-          onClick={(event) => follow(event, link)}
+          href={linkTo(link.url ?? '', { includeVars: Boolean(link.includeVars), keepTime: Boolean(link.keepTime) })}
         >
           {link.title}
         </LinkButton>
@@ -173,10 +163,8 @@ export function toScene(dashboard: Dashboard): EmbeddedScene {
     controls: [
       new VariableValueSelectors({}),
       ...layers.map((layer) => new SceneReactObject({ reactNode: <LayerSwitch layer={layer} /> })),
-      new SceneControlsSpacer(),
       new SceneReactObject({ reactNode: <Links links={dashboard.links ?? []} /> }),
-      new SceneTimePicker({ isOnCanvas: true }),
-      new SceneRefreshPicker({ isOnCanvas: true }),
+      new TimeControls(),
     ],
     body: toGrid(dashboard.panels ?? []),
   });

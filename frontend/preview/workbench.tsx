@@ -1,20 +1,17 @@
 // The pages that offer one of the plugin's editors above its result: Explore, a variable and an annotation.
 import { type AnnotationQuery, CoreApp, type CustomVariableSupport, type DataSourceApi } from '@grafana/data';
-import { getDataSourceSrv } from '@grafana/runtime';
+import { getDataSourceSrv, locationService } from '@grafana/runtime';
 import {
   dataLayers,
   EmbeddedScene,
   QueryVariable,
   type SceneComponentProps,
-  SceneControlsSpacer,
   SceneFlexItem,
   SceneFlexLayout,
   sceneGraph,
   SceneObjectBase,
   type SceneObjectState,
   SceneQueryRunner,
-  SceneRefreshPicker,
-  SceneTimePicker,
   SceneTimeRange,
   SceneVariableSet,
   VariableValueSelectors,
@@ -25,6 +22,7 @@ import { Alert, Button, Stack, Tag } from '@grafana/ui';
 import React, { useEffect, useState } from 'react';
 import { Notices } from './panels/Notices';
 import { DATASOURCE } from './services';
+import { TimeControls } from './TimeControls';
 
 type Kind = 'query' | 'variable' | 'annotation';
 
@@ -64,10 +62,18 @@ interface EditorProps {
   datasource: DataSourceApi;
 }
 
-/** A saved query to start from can be given as JSON in the URL's `query`. */
+/** The URL's `query` holds the query as JSON, so that a reload or a link shows it again. */
 function savedQuery(): DataQuery | undefined {
   const json = new URLSearchParams(location.search).get('query');
-  return json === null ? undefined : JSON.parse(json);
+  try {
+    return json === null ? undefined : JSON.parse(json);
+  } catch (cause) {
+    throw new Error(`The query in the address is not JSON: ${json}`, { cause });
+  }
+}
+
+function saveQuery(query: DataQuery): void {
+  locationService.partial({ query: JSON.stringify(query) }, true);
 }
 
 function startingQuery(): DataQuery {
@@ -109,7 +115,10 @@ function QueryBench({ model, datasource }: EditorProps) {
   const [helpShown, setHelpShown] = useState(false);
   const { QueryEditor, QueryEditorHelp } = datasource.components ?? {};
   const query = queries[0] ?? startingQuery();
-  const onChange = (next: DataQuery) => runner.setState({ queries: [next] });
+  const onChange = (next: DataQuery) => {
+    saveQuery(next);
+    runner.setState({ queries: [next] });
+  };
   return (
     <>
       {QueryEditor && (
@@ -150,6 +159,7 @@ function VariableBench({ model, datasource }: EditorProps) {
   const { value: range } = sceneGraph.getTimeRange(model).useState();
   const Editor = (datasource.variables as CustomVariableSupport<DataSourceApi>).editor;
   const onChange = (next: DataQuery) => {
+    saveQuery(next);
     variable.setState({ query: next });
     variable
       .validateAndUpdate()
@@ -177,6 +187,7 @@ function AnnotationBench({ model, datasource }: EditorProps) {
   const { QueryEditor: Editor, prepareAnnotation } = datasource.annotations ?? {};
   const annotation = prepareAnnotation?.(saved) ?? saved;
   const onChange = (target: DataQuery) => {
+    saveQuery(target);
     layer.setState({ query: { ...annotation, target } });
     layer.runLayer();
   };
@@ -236,12 +247,7 @@ export function toWorkbench(kind: Kind): EmbeddedScene {
   return new EmbeddedScene({
     $timeRange: new SceneTimeRange({ from: 'now-1h', to: 'now' }),
     $variables: new SceneVariableSet({ variables }),
-    controls: [
-      new VariableValueSelectors({}),
-      new SceneControlsSpacer(),
-      new SceneTimePicker({ isOnCanvas: true }),
-      new SceneRefreshPicker({ isOnCanvas: true }),
-    ],
+    controls: [new VariableValueSelectors({}), new TimeControls()],
     body: new SceneFlexLayout({ children: [new SceneFlexItem({ body })] }),
   });
 }

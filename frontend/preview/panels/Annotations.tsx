@@ -33,11 +33,16 @@ export function Annotations({ config, frames }: { config: UPlotConfigBuilder; fr
       const html = [title, text].filter(Boolean).join(': ');
       const label = new DOMParser().parseFromString(html, 'text/html').body.textContent ?? '';
       return (
-        <div key={index} style={{ position: 'absolute', top: 0, bottom: 0, left, width }}>
+        // Only the strip under the chart takes the mouse. The band leaves hovering and dragging to the chart.
+        <div key={index} style={{ position: 'absolute', top: 0, bottom: 0, left, width, pointerEvents: 'none' }}>
           <div style={{ position: 'absolute', inset: 0, borderLeft: `1px dashed ${background}`, opacity: 0.7 }} />
           <div style={{ height: '100%', background, opacity: 0.07 }} />
           <Tooltip content={label}>
-            <div role="mark" aria-label={label} style={{ marginLeft: -2, width: width + 5, height: 3, background }} />
+            <div
+              role="mark"
+              aria-label={label}
+              style={{ marginLeft: -2, width: width + 5, height: 3, background, pointerEvents: 'auto' }}
+            />
           </Tooltip>
         </div>
       );

@@ -1,7 +1,20 @@
 // A plain drawing of a `heatmap-rows` frame, since Grafana doesn't export its heatmap.
-import { dateTimeFormat, FieldType, formattedValueToString, getValueFormat, type PanelProps } from '@grafana/data';
+//
+// It reads frames as Grafana's does, so that a frame which would go wrong there goes wrong here. It draws only the last
+// frame, labels a row with its field's display name, takes a time for the end of its cell, gives every cell the width
+// between the first two times, and ignores `noValue`.
+import {
+  dateTimeFormat,
+  type Field,
+  FieldType,
+  formattedValueToString,
+  getFieldDisplayName,
+  getValueFormat,
+  type PanelProps,
+} from '@grafana/data';
 import { useTheme2 } from '@grafana/ui';
 import React from 'react';
+import { NoData } from './NoData';
 
 const AXIS_WIDTH = 56;
 const AXIS_HEIGHT = 22;
@@ -16,42 +29,52 @@ export function HeatmapPanel({
   timeZone,
 }: PanelProps<{ yAxis?: { unit?: string } }>) {
   const theme = useTheme2();
-  const [time, ...buckets] = data.series[0]?.fields ?? [];
-  if (data.series.length !== 1 || time?.type !== FieldType.time) {
-    throw new Error('A heatmap needs one frame, with a time field and then a field per bucket');
+  if (data.series.some(({ meta, fields }) => meta?.type === 'heatmap-rows' && fields.length === 0)) {
+    throw new TypeError("Before 12.4, Grafana's heatmap fails on a heatmap-rows frame without fields");
+  }
+  const frame = data.series.at(-1);
+  if (frame === undefined || frame.length === 0) {
+    return <NoData data={data} />;
+  }
+  const [time, ...buckets] = frame.fields;
+  if (time?.type !== FieldType.time) {
+    throw new Error('A heatmap needs a frame with a time field and then a field per bucket');
   }
   const [from, to] = [timeRange.from.valueOf(), timeRange.to.valueOf()];
   const x = (ms: number) =>
     AXIS_WIDTH + ((Math.min(Math.max(ms, from), to) - from) / (to - from)) * (width - AXIS_WIDTH);
-  const step = time.config.interval ?? time.values[1] - time.values[0];
+  const step = time.values[1] - time.values[0] || 0;
   const rowHeight = (height - AXIS_HEIGHT - LABEL_HEIGHT / 2) / buckets.length;
   const y = (row: number) => height - AXIS_HEIGHT - (row + 1) * rowHeight;
   const most = Math.max(...buckets.map(({ values }) => Math.max(...values)));
   const format = getValueFormat(options.yAxis?.unit);
-  const bound = (le = '') => (Number.isFinite(Number(le)) ? formattedValueToString(format(Number(le))) : le);
+  const bound = (bucket: Field) => {
+    const name = getFieldDisplayName(bucket, frame, data.series);
+    return Number.isFinite(Number(name)) ? formattedValueToString(format(Number(name))) : name;
+  };
 
   return (
     <svg width={width} height={height} fontSize={12} fill={theme.colors.text.primary} role="img" aria-label="Heatmap">
-      {buckets.map(({ labels, values }, row) => (
+      {buckets.map((bucket, row) => (
         <g key={row}>
           {row % Math.ceil(LABEL_HEIGHT / rowHeight) === 0 && (
             <text x={AXIS_WIDTH - 6} y={y(row)} textAnchor="end" dominantBaseline="middle">
-              {bound(labels?.le)}
+              {bound(bucket)}
             </text>
           )}
           {time.values.map(
             (ms: number, column) =>
-              values[column] > 0 && (
+              bucket.values[column] > 0 && (
                 <rect
                   key={ms}
-                  x={x(ms)}
+                  x={x(ms - step)}
                   y={y(row)}
-                  width={Math.max(x(ms + step) - x(ms) - 1, 0.5)}
+                  width={Math.max(x(ms) - x(ms - step) - 1, 0.5)}
                   height={Math.max(rowHeight - 1, 0.5)}
                   fill={theme.visualization.getColorByName('dark-orange')}
-                  opacity={0.1 + 0.9 * Math.sqrt(values[column] / most)}
+                  opacity={0.1 + 0.9 * Math.sqrt(bucket.values[column] / most)}
                 >
-                  <title>{`${values[column]} up to ${bound(labels?.le)}`}</title>
+                  <title>{`${bucket.values[column]} up to ${bound(bucket)}`}</title>
                 </rect>
               ),
           )}

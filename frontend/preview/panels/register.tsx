@@ -5,7 +5,6 @@ import {
   type FieldConfigPropertyItem,
   FieldType,
   identityOverrideProcessor,
-  LoadingState,
   PanelPlugin,
   type PanelProps,
   renderMarkdown,
@@ -16,10 +15,11 @@ import {
 } from '@grafana/data';
 import { setPluginImportUtils } from '@grafana/runtime';
 import { sceneUtils } from '@grafana/scenes';
-import { RenderUserContentAsHTML, Stack, Text } from '@grafana/ui';
+import { RenderUserContentAsHTML } from '@grafana/ui';
 import React, { type ComponentType } from 'react';
 import { HeatmapPanel } from './HeatmapPanel';
 import { LinesPanel } from './LinesPanel';
+import { NoData } from './NoData';
 import { StatPanel } from './StatPanel';
 import { TablePanel } from './TablePanel';
 
@@ -61,21 +61,16 @@ function TextPanel({ options, replaceVariables }: PanelProps<{ content?: string 
 function orNoData<Options>(Panel: ComponentType<PanelProps<Options>>) {
   return function PanelOrNoData(props: PanelProps<Options>) {
     const { data, fieldConfig } = props;
-    if (data.series.some((frame) => frame.length > 0)) {
-      return <Panel {...props} />;
-    }
-    return (
-      <Stack height="100%" alignItems="center" justifyContent="center">
-        <Text color="secondary" textAlignment="center" element="p" data-testid="no-data">
-          {data.state === LoadingState.Loading ? '' : (fieldConfig.defaults.noValue ?? 'No data')}
-        </Text>
-      </Stack>
+    return data.series.some((frame) => frame.length > 0) ? (
+      <Panel {...props} />
+    ) : (
+      <NoData data={data} text={fieldConfig.defaults.noValue} />
     );
   };
 }
 
 function dataPanel<Options>(Panel: ComponentType<PanelProps<Options>>, customOptions = ''): PanelPlugin {
-  return new PanelPlugin(orNoData(Panel)).setDataSupport({ annotations: true }).useFieldConfig({
+  return new PanelPlugin(Panel).setDataSupport({ annotations: true }).useFieldConfig({
     useCustomConfig: (builder) =>
       customOptions
         .split(' ')
@@ -97,11 +92,11 @@ export function registerPanels(): void {
     ),
   );
   const panels = {
-    timeseries: dataPanel(LinesPanel, LINE_OPTIONS),
-    trend: dataPanel(LinesPanel, LINE_OPTIONS),
+    timeseries: dataPanel(orNoData(LinesPanel), LINE_OPTIONS),
+    trend: dataPanel(orNoData(LinesPanel), LINE_OPTIONS),
     heatmap: dataPanel(HeatmapPanel),
-    stat: dataPanel(StatPanel).setNoPadding(),
-    table: dataPanel(TablePanel, TABLE_OPTIONS).setNoPadding(),
+    stat: dataPanel(orNoData(StatPanel)).setNoPadding(),
+    table: dataPanel(orNoData(TablePanel), TABLE_OPTIONS).setNoPadding(),
     text: new PanelPlugin(TextPanel),
   };
   for (const [pluginId, plugin] of Object.entries(panels)) {
