@@ -1,7 +1,7 @@
 // The built editors also run on the oldest Grafana that plugin.json allows, whose components differ.
 import { join } from 'node:path';
 import { build } from 'esbuild';
-import { addFilter, choose, expect, test } from './preview';
+import { addFilter, choose, combobox, enter, expect, test } from './preview';
 import { ROOT } from './store';
 
 const OLDEST = join(ROOT, 'frontend/oldest');
@@ -49,6 +49,15 @@ test("the editors work on Grafana 11.6's packages", async ({ page }) => {
     filters: [{ key: 'job_id', operator: '=', value: '/demo/chat' }],
     groupBy: ['replica'],
   });
+
+  await combobox(editor, 'Function').focus();
+  await enter(page, 'heat');
+  await combobox(editor, 'Operator').focus();
+  await enter(page, '=|');
+  await expect.poll(saved).toMatchObject({ function: 'heatmap', filters: [{ operator: '=|' }] });
+  await editor.getByRole('group', { name: 'Label filters' }).getByRole('combobox').last().focus();
+  await enter(page, '/demo/ray');
+  await expect.poll(saved).toMatchObject({ filters: [{ values: ['/demo/chat', '/demo/ray'] }] });
 
   await editor.getByRole('button', { name: 'Edit as SQL' }).click();
   await expect(editor.locator('.view-lines')).toContainText('SELECT');

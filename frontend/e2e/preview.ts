@@ -133,3 +133,34 @@ export function colouredPixels(chart: Locator): Promise<number> {
     return count;
   });
 }
+
+export function combobox(scope: Page | Locator, name: string): Locator {
+  return scope.getByRole('combobox', { name, exact: true });
+}
+
+/** Presses Tab, or Shift+Tab, until `control` has the focus. It fails if the keyboard can't get there. */
+export async function tabTo(control: Locator, key: 'Tab' | 'Shift+Tab' = 'Tab'): Promise<void> {
+  for (let presses = 0; presses < 80; presses += 1) {
+    if (await control.evaluate((element) => element === document.activeElement)) {
+      return;
+    }
+    await control.page().keyboard.press(key);
+  }
+  throw new Error(`${key} never reaches ${control}`);
+}
+
+/** Types over what the focused box holds, and presses Enter without waiting for its list. */
+export async function enter(page: Page, text: string): Promise<void> {
+  await page.keyboard.press('ControlOrMeta+a');
+  await page.keyboard.type(text);
+  await page.keyboard.press('Enter');
+}
+
+/** The query as the editor last saved it, which its page keeps in the address. */
+export function savedQuery(page: Page): any {
+  return JSON.parse(new URL(page.url()).searchParams.get('query') ?? 'null');
+}
+
+export function expectSaved(page: Page, fields: Record<string, unknown>): Promise<void> {
+  return expect.poll(() => savedQuery(page)).toMatchObject(fields);
+}

@@ -1,6 +1,6 @@
 // Configuring a source, and "Save & test".
 import { join } from 'node:path';
-import { expect, test } from './preview';
+import { expect, tabTo, test } from './preview';
 
 const SETTINGS = '/api/datasources/uid/finelog';
 
@@ -66,4 +66,26 @@ test('credentials follow the kind of source, and are stored as secrets', async (
   await page.getByRole('button', { name: 'Reset' }).click();
   await page.getByRole('button', { name: 'Save & test' }).click();
   await expect.poll(async () => (await stored()).secureJsonFields).toEqual({});
+});
+
+test('a limit with a comma is refused, and mended, by keyboard', async ({ page, request, consoleErrors }) => {
+  await page.goto('/settings');
+  const [rows, save] = [page.locator('#finelog-maxRows'), page.getByRole('button', { name: 'Save & test' })];
+  await tabTo(page.getByRole('button', { name: 'Limits' }));
+  await page.keyboard.press('Enter');
+  await tabTo(rows);
+  await page.keyboard.type('1,000');
+  await expect(page.getByText('Enter a whole number')).toBeVisible();
+  await tabTo(save);
+  await page.keyboard.press('Enter');
+  await expect(page.getByRole('alert').filter({ hasText: /maxRows must be a whole number.*1,000/ })).toBeVisible();
+  await expect(rows).toHaveValue('1,000');
+  expect(consoleErrors.splice(0)).toEqual([expect.stringMatching(/status of 400.*\/health$/)]);
+
+  await tabTo(rows, 'Shift+Tab');
+  await page.keyboard.type('1000');
+  await tabTo(save);
+  await page.keyboard.press('Enter');
+  await expect(page.getByRole('status').filter({ hasText: 'telemetry_v1.vllm' })).toBeVisible();
+  expect((await (await request.get(SETTINGS)).json()).jsonData.maxRows).toBe(1000);
 });

@@ -1,7 +1,22 @@
 // SQL mode: running, errors, completion, the hint, metric tables and the help's examples.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { EXAMPLES } from '../src/examples';
-import { addFilter, cells, choose, expect, explore, legend, runSql, sent, test, writeSql } from './preview';
-import { ODD_JOB } from './store';
+import {
+  addFilter,
+  cells,
+  choose,
+  expect,
+  expectSaved,
+  explore,
+  legend,
+  runSql,
+  savedQuery,
+  sent,
+  test,
+  writeSql,
+} from './preview';
+import { ODD_JOB, ROOT } from './store';
 
 const TABLE = { queryType: 'sql', format: 'table', rawSql: 'SELECT 1' };
 
@@ -90,3 +105,47 @@ test('every example in the help runs and has data', async ({ page }) => {
     }
   }
 });
+
+test("the manual's first example can be typed, with Enter at the end of each line", async ({ page }) => {
+  const example = /```sql\n(.*?)\n```/s.exec(readFileSync(join(ROOT, 'docs/sql.md'), 'utf8'))![1];
+  await explore(page, TABLE);
+  await writeSql(page, 'x');
+  await page.keyboard.press('Backspace');
+  const [first, ...others] = example.split('\n');
+  await page.keyboard.type(first, { delay: 30 });
+  await expect(page.locator('.suggest-widget.visible')).toContainText('decode_tokens');
+  await page.keyboard.type(`\n${others.join('\n')}`, { delay: 30 });
+  const { query } = await sent(page, () => page.keyboard.press('ControlOrMeta+Enter'));
+  expect(query.rawSql).toBe(example);
+});
+
+test("a job's name completes after job_id, as a string", async ({ page }) => {
+  await explore(page, TABLE);
+  await writeSql(page, 'SELECT DISTINCT job_id FROM telemetry_v1 WHERE job_id = ');
+  await page.keyboard.type("'");
+  await expect(page.locator('.suggest-widget.visible')).toContainText('/demo/chat');
+  await page.keyboard.type('/team/o', { delay: 30 });
+  await expect(page.locator('.suggest-widget.visible .focused')).toContainText("/team/o'brien");
+  await page.keyboard.press('Tab');
+  await page.keyboard.press('ControlOrMeta+Enter');
+  await expect(cells(page)).toHaveText([ODD_JOB]);
+});
+
+for (const [name, work] of Object.entries({
+  SQL: { ...TABLE, rawSql: 'SELECT 6 * 7' },
+  'a built query': { metric: 'num_requests_running', groupBy: ['replica'] },
+})) {
+  test(`an example asks before it replaces ${name}`, async ({ page }) => {
+    const filters = [{ key: 'job_id', operator: '=', value: '/demo/chat' }];
+    await explore(page, { ...work, filters });
+    await page.getByRole('button', { name: 'Help' }).click();
+    const answer = async (button: string) => {
+      await page.getByRole('button', { name: 'Use this query' }).first().click();
+      await page.getByRole('dialog', { name: 'Replace your query?' }).getByRole('button', { name: button }).click();
+    };
+    await answer('Cancel');
+    expect(savedQuery(page)).toEqual({ ...work, filters });
+    await answer('Replace');
+    await expectSaved(page, { ...EXAMPLES[0].query, filters });
+  });
+}

@@ -10,6 +10,7 @@ type Props<T extends string> = {
   id?: string;
   'aria-labelledby'?: string;
   placeholder?: string;
+  autoFocus?: boolean;
   options: Options<T>;
   /** Only a choice of any text can take unlisted text. */
   unlisted?: string extends T ? Unlisted : 'refused';
@@ -19,7 +20,15 @@ type Props<T extends string> = {
   onClear?: () => void;
 } & ({ width: number } | { width: 'auto'; minWidth: number; maxWidth?: number });
 
-export function Choice<T extends string>({ options, unlisted, value, onChange, onClear, ...combobox }: Props<T>) {
+export function Choice<T extends string>({
+  options,
+  unlisted,
+  value,
+  onChange,
+  onClear,
+  autoFocus,
+  ...combobox
+}: Props<T>) {
   const [refused, setRefused] = useState<string>();
   const choose = (chosen: string | undefined, typed?: string) => {
     setRefused(chosen === undefined ? typed : undefined);
@@ -33,7 +42,7 @@ export function Choice<T extends string>({ options, unlisted, value, onChange, o
   const props = { ...combobox, options: search, value: chosen };
 
   return (
-    <TypedEntry onTyped={onTyped}>
+    <TypedEntry autoFocus={autoFocus} onTyped={onTyped}>
       {onClear ? (
         <Combobox {...props} isClearable onChange={(next) => (next ? choose(next.value) : onClear())} />
       ) : (

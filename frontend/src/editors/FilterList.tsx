@@ -2,7 +2,7 @@
 import { css } from '@emotion/css';
 import type { GrafanaTheme2 } from '@grafana/data';
 import { Button, type ComboboxOption, useStyles2 } from '@grafana/ui';
-import React, { useId, useState } from 'react';
+import React, { useId, useRef, useState } from 'react';
 import { withOperator } from '../filterOperators';
 import { toPattern } from '../interpolation';
 import { type Filter, OPERATORS, takesList, takesPattern, valuesOf } from '../query';
@@ -47,6 +47,7 @@ export function FilterList({ context, label = 'Label filters', tooltip, filters 
       onChange(complete);
     }
   };
+  const addButton = useRef<HTMLButtonElement>(null);
   const without = (index: number) => rows.filter((_, other) => other !== index);
 
   return (
@@ -59,10 +60,14 @@ export function FilterList({ context, label = 'Label filters', tooltip, filters 
           metric={metric}
           others={without(index).filter(isComplete)}
           onChange={(changed) => update(rows.map((row, other) => (other === index ? changed : row)))}
-          onRemove={() => update(without(index))}
+          onRemove={() => {
+            update(without(index));
+            addButton.current?.focus();
+          }}
         />
       ))}
       <Button
+        ref={addButton}
         variant="secondary"
         icon="plus"
         type="button"
@@ -115,6 +120,7 @@ function FilterRow({ context, filter, metric, others, onChange, onRemove }: RowP
         <Choice
           aria-labelledby={`${id}Label`}
           placeholder="Select label"
+          autoFocus={key === ''}
           width="auto"
           minWidth={14}
           unlisted="fallback"

@@ -57,6 +57,14 @@ export function SqlCode({ context, query, onCommit }: Props) {
       keybindings: [monaco.KeyMod.CtrlCmd | monaco.KeyCode.Enter, monaco.KeyMod.Shift | monaco.KeyCode.Enter],
       run: () => latest.current.onCommit(editor.getValue(), true),
     });
+    // Tab indents, so the keyboard needs a way out: after Escape, the next Tab is left to the browser.
+    let escaped = false;
+    editor.onKeyDown(({ keyCode, browserEvent }) => {
+      if (escaped && keyCode === monaco.KeyCode.Tab) {
+        browserEvent.stopPropagation();
+      }
+      escaped = keyCode === monaco.KeyCode.Escape || (escaped && keyCode === monaco.KeyCode.Shift);
+    });
   };
 
   const lines = Math.min(Math.max(sql.split('\n').length + 1, 6), 22);

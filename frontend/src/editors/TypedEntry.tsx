@@ -8,15 +8,16 @@ import { useLayoutEffect, useRef, useState } from 'react';
 const LIST_KEYS = ['ArrowDown', 'ArrowUp', 'PageDown', 'PageUp'];
 
 interface Props {
+  autoFocus?: boolean;
   onTyped: (text: string) => void;
   children: ReactNode;
 }
 
-export function TypedEntry({ onTyped, children }: Props) {
+export function TypedEntry({ autoFocus = false, onTyped, children }: Props) {
   const box = useRef<HTMLDivElement>(null);
   const entry = useRef({ text: '', pointsAtOption: false });
   // A combobox can't be closed or emptied from outside, so a new one takes its place.
-  const [renewal, setRenewal] = useState({ count: 0, keepsFocus: false });
+  const [renewal, setRenewal] = useState({ count: 0, keepsFocus: autoFocus });
   useLayoutEffect(() => {
     if (renewal.keepsFocus) {
       box.current?.querySelector('input')?.focus();
