@@ -1,5 +1,7 @@
 //! Grafana-style macros. They expand here, because alert rules never pass through the browser.
 
+use std::ops::Range;
+
 use datafusion::sql::sqlparser::tokenizer::Token;
 use finelog_model::error::{Error, Result};
 use finelog_model::label_sql::{self, Columns};
@@ -8,7 +10,9 @@ use finelog_model::quote::integer;
 use finelog_model::time::{Step, TimeRange, parse_duration};
 use serde::Serialize;
 
+use super::positions::in_written_sql;
 use super::size_limits::{MAX_SQL_NESTING, check_length};
+use super::statement::Statement;
 use super::tokens::{Lexeme, lex, parenthesized, splice};
 
 #[derive(Debug, Serialize)]
@@ -36,16 +40,26 @@ pub struct Macros<'a> {
     pub ad_hoc_filters: &'a [Filter],
 }
 
-pub struct Expanded {
-    pub sql: String,
+pub struct Expanded<'a> {
+    written: &'a str,
+    replacements: Vec<(Range<usize>, String)>,
+    sql: String,
     /// Whether the SQL places the ad hoc filters itself.
     pub placed_ad_hoc_filters: bool,
     /// Whether any macro gave an end of the time range.
     pub uses_range: bool,
 }
 
+impl Expanded<'_> {
+    /// A syntax error names its place in the SQL as it was written.
+    pub fn parse(&self) -> Result<Statement> {
+        Statement::parse(self.sql.clone())
+            .map_err(|error| in_written_sql(error, self.written, &self.replacements, &self.sql))
+    }
+}
+
 impl Macros<'_> {
-    pub fn expand(&self, sql: &str) -> Result<Expanded> {
+    pub fn expand<'a>(&self, sql: &'a str) -> Result<Expanded<'a>> {
         let sql = sql.strip_prefix('\u{feff}').unwrap_or(sql);
         check_length(sql)?;
         let lexemes = lex(sql)?;
@@ -53,9 +67,9 @@ impl Macros<'_> {
         let (placed_ad_hoc_filters, uses_range) =
             (uses(&["$__adHocFilters"]), uses(&["$__timeFilter", "$__timeFrom", "$__timeTo"]));
         let replacements = Expander { macros: self, sql }.replacements(&lexemes, 0)?;
-        let sql = splice(sql, 0..sql.len(), replacements);
-        check_length(&sql)?;
-        Ok(Expanded { sql, placed_ad_hoc_filters, uses_range })
+        let expanded = splice(sql, 0..sql.len(), replacements.iter().cloned());
+        check_length(&expanded)?;
+        Ok(Expanded { written: sql, replacements, sql: expanded, placed_ad_hoc_filters, uses_range })
     }
 }
 
@@ -72,7 +86,7 @@ struct Expander<'a> {
 }
 
 impl Expander<'_> {
-    fn replacements(&self, mut lexemes: &[Lexeme], depth: usize) -> Result<Vec<(std::ops::Range<usize>, String)>> {
+    fn replacements(&self, mut lexemes: &[Lexeme], depth: usize) -> Result<Vec<(Range<usize>, String)>> {
         if depth > MAX_SQL_NESTING {
             return Err(Error::limit(format!("macros nest deeper than the limit of {MAX_SQL_NESTING}: flatten them")));
         }
@@ -213,6 +227,20 @@ mod tests {
     fn strings_and_comments_are_left_alone() {
         let sql = "SELECT '模型\\', '$__timeTo', \"$__timeTo\" /* $__x */ -- $__y\r\n, ";
         assert_eq!(expand(&format!("{sql}$__timeTo")).unwrap(), format!("{sql}9"));
+    }
+
+    #[test]
+    fn a_syntax_error_is_placed_in_the_sql_as_written() {
+        let macros = Macros { range: TimeRange::ALL, step: Step::MINUTE, ad_hoc_filters: &[] };
+        for (sql, place) in [
+            ("SELECT 1 ) + $__timeTo", "Line: 1, Column: 10"),
+            ("SELECT '模型', $__timeFrom, $__timeGroup(t))", "Line: 1, Column: 42"),
+            ("SELECT $__timeGroup(\nt,\n5m)\nFROM t WHERE $__timeFilter(t) )", "Line: 4, Column: 31"),
+            ("SELECT $__timeTo, $__timeFilter(a + * b)", "Line: 1, Column: 19"),
+        ] {
+            let error = macros.expand(sql).unwrap().parse().unwrap_err().to_string();
+            assert!(error.ends_with(place), "{sql}: {error}");
+        }
     }
 
     #[test]

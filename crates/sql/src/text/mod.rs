@@ -3,6 +3,7 @@
 mod expand;
 mod hints;
 mod macros;
+mod positions;
 mod size_limits;
 mod statement;
 mod tokens;

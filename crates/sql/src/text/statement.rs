@@ -90,9 +90,7 @@ pub fn parse_one(sql: &str) -> Result<parser::Statement> {
         .and_then(|mut parser| parser.parse_statements());
     let mut statements = statements.map_err(|error| match error.find_root() {
         datafusion::error::DataFusionError::SQL(cause, _) => match &**cause {
-            ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
-                Error::invalid(format!("SQL syntax error: {cause}"))
-            }
+            ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => syntax_error(cause),
             ParserError::RecursionLimitExceeded => too_deep(MAX_SQL_NESTING),
         },
         other => Error::invalid(format!("SQL syntax error: {}", other.strip_backtrace())),
@@ -102,6 +100,12 @@ pub fn parse_one(sql: &str) -> Result<parser::Statement> {
         (Some(_), false) => Err(Error::invalid("the SQL holds several statements: send one query at a time")),
         (None, _) => Err(Error::invalid("the SQL is empty")),
     }
+}
+
+fn syntax_error(cause: &str) -> Error {
+    let is_at_cluster = cause.to_lowercase().contains("found: cluster at ");
+    let hint = if is_at_cluster { ". cluster is a keyword: write the column as \"cluster\"" } else { "" };
+    Error::invalid(format!("SQL syntax error: {cause}{hint}"))
 }
 
 fn refuse(what: impl std::fmt::Display) -> Error {
