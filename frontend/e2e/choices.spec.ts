@@ -101,6 +101,7 @@ test('values are typed into a list one after another', async ({ page }) => {
     await page.keyboard.press('Enter');
   }
   await expect(legend(page)).toHaveText(['p9', 'p50', 'p99.5']);
-  await page.keyboard.press('Backspace');
+  await tabTo(page.getByRole('button', { name: 'Remove p99.5' }), 'Shift+Tab');
+  await page.keyboard.press('Enter');
   await expect.poll(() => savedQuery(page).quantiles).toEqual([0.09, 0.5]);
 });

@@ -60,8 +60,6 @@ test('SQL with a metric table, and then a diagnosis', async ({ page }) => {
   await page.goto('/explore');
   await switchMode(page, 'Builder', 'SQL');
   await typeSql(page, 'SELECT value FROM metric1');
-  // Tab indents the SQL, until Escape has been pressed.
-  await page.keyboard.press('Escape');
   await addFilter(page, 'job_id', '/demo/chat');
   await press(page, 'Add metric table');
   await tabTo(combobox(page, 'Metric'), 'Shift+Tab');
@@ -81,7 +79,7 @@ test('the variable editor', async ({ page }) => {
   await enter(page, 'num_requests_running');
   await addFilter(page, 'job_id', ODD_JOB);
   await expect(values).toHaveText(['one', 'two']);
-  await tabTo(page.getByRole('button', { name: 'Clear value' }), 'Shift+Tab');
+  await tabTo(page.getByRole('button', { name: 'Clear value' }).last(), 'Shift+Tab');
   await page.keyboard.press('Enter');
   await expect(combobox(page, 'Metric')).toHaveValue('');
 

@@ -144,6 +144,10 @@ export async function tabTo(control: Locator, key: 'Tab' | 'Shift+Tab' = 'Tab'):
     if (await control.evaluate((element) => element === document.activeElement)) {
       return;
     }
+    // In the SQL box, Tab indents unless Escape comes first.
+    if (await control.page().evaluate(() => document.activeElement?.closest('.monaco-editor') != null)) {
+      await control.page().keyboard.press('Escape');
+    }
     await control.page().keyboard.press(key);
   }
   throw new Error(`${key} never reaches ${control}`);

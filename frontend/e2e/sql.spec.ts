@@ -10,6 +10,7 @@ import {
   expectSaved,
   explore,
   legend,
+  openSaved,
   runSql,
   savedQuery,
   sent,
@@ -147,5 +148,12 @@ for (const [name, work] of Object.entries({
     expect(savedQuery(page)).toEqual({ ...work, filters });
     await answer('Replace');
     await expectSaved(page, { ...EXAMPLES[0].query, filters });
+  });
+}
+
+for (const editor of ['explore', 'variable', 'annotation'] as const) {
+  test(`the SQL box of ${editor} shows all of a short query`, async ({ page }) => {
+    await openSaved(page, editor, { ...TABLE, rawSql: `SELECT 1 AS "time",${'\n'.repeat(8)}'last line' AS text` });
+    await expect(page.locator('.view-line').getByText('text', { exact: true })).toBeInViewport({ ratio: 1 });
   });
 }

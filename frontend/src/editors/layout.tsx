@@ -53,7 +53,7 @@ export function SqlListing({ sql, label }: { sql: string; label: string }) {
 }
 
 function getStyles(theme: GrafanaTheme2) {
-  const note = { ...theme.typography.bodySmall, flexBasis: '100%', overflowWrap: 'anywhere' } as const;
+  const note = { ...theme.typography.bodySmall, width: '100%', overflowWrap: 'anywhere' } as const;
   return {
     row: css({
       display: 'flex',
