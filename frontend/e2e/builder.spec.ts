@@ -80,10 +80,9 @@ for (const selection of [
     await expect(page.getByLabel('Generated SQL')).toContainText(selection.metric);
 
     const edited = await sent(page, () => page.getByRole('button', { name: 'Edit as SQL' }).click());
-    const names = ({ frames }) => frames.map(({ schema }) => schema.fields.at(-1).config?.displayNameFromDS);
-    if (selection.function !== 'max') {
-      expect(names(edited)).toEqual(names(built));
-    }
+    const looks = ({ frames }) =>
+      frames.map(({ schema: { fields, meta } }) => [fields.at(-1).name, fields.at(-1).config, meta.notices]);
+    expect(looks(edited)).toEqual(looks(built));
     expect(edited.query).toMatchObject({ queryType: 'sql', filters: CHAT });
     const points = ({ frames }) =>
       frames.flatMap(({ data: { values } }) =>
@@ -94,6 +93,18 @@ for (const selection of [
     await expect(page.getByText('is a running total')).toBeHidden();
   });
 }
+
+test('generated SQL keeps its warnings and unit through an edit, until it is detached', async ({ page }) => {
+  await explore(page, { metric: FIRST_TOKEN, function: 'share_below', threshold: 0.123, instant: true, filters: CHAT });
+  const estimate = panel(page, 'Result').getByLabel(/the share is an estimate/);
+  await page.getByRole('button', { name: 'Edit as SQL' }).click();
+  await runSql(page, 'SELECT 0.25 AS value');
+  await expect(panel(page, 'Result')).toHaveText('Result25%');
+  await expect(estimate).toBeVisible();
+  await page.getByText('Detach').click();
+  await expect(panel(page, 'Result')).toHaveText(/^Result0\.250?$/);
+  await expect(estimate).toBeHidden();
+});
 
 test('switching modes keeps both the builder and SQL that the user wrote', async ({ page }) => {
   await explore(page, { metric: FIRST_TOKEN, function: 'mean', filters: CHAT });

@@ -1,4 +1,5 @@
 // The queries that the editors offer: the help's runnable examples, and what an empty SQL editor starts with.
+import { computationOf } from './metrics';
 import type { Query } from './query';
 
 export interface Example {
@@ -90,9 +91,7 @@ ORDER BY 1, 2`;
 
 /** What an example would replace, as text that can be compared. */
 function workOf(query: Omit<Query, 'refId'>): string {
-  const { metric, function: fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant } = query;
-  const selection = [metric, fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant];
-  return JSON.stringify([selection, query.legend, query.with, query.rawSql?.trim() || undefined]);
+  return JSON.stringify([computationOf(query), query.legend, query.with, query.rawSql?.trim() || undefined]);
 }
 
 /** Whether the query holds more than its filters and something that the editors offered. */

@@ -179,6 +179,7 @@ export function interpolateQuery(query: Query, replace: Replace, adHocFilters: F
       Object.fromEntries(
         Object.entries(query.with).map(([name, table]) => [name, interpolateSelection(table, replace)]),
       ),
+    origin: query.origin && interpolateSelection(query.origin, replace),
     adHocFilters: allAdHocFilters.length > 0 ? allAdHocFilters : undefined,
   };
 }

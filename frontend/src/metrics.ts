@@ -58,6 +58,17 @@ export function withMetric<T extends MetricSelection>(selection: T, name: string
   return withFunction(renamed, suits ? selection.function : metric?.defaultFunction);
 }
 
+/** The fields that decide a metric query's numbers, apart from its filters. */
+export function computationOf(selection: MetricSelection): MetricSelection {
+  const { metric, function: fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant } = selection;
+  return { metric, function: fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant };
+}
+
+/** Such as "rate of generation_tokens_total". */
+export function selectionName({ function: fn, metric = '' }: MetricSelection): string {
+  return fn ? `${fn} of ${metric}` : metric;
+}
+
 /** Reads `0.99`, `p99` or `99%`. A bare `99` is refused, since `1` could then mean either end of the scale. */
 export function parseQuantile(text: string): number | undefined {
   const [, p, digits, percent] = /^(p?)(\d*\.?\d+)(%?)$/i.exec(text.trim()) ?? [];

@@ -42,7 +42,13 @@ export type MetricSelection = Narrowed<SavedMetric, { filters?: Filter[] }>;
 /** A query that has been read: its type is decided, no field is null, and its filters have operators and hold text. */
 export type Query = Narrowed<
   SavedQuery,
-  { queryType: QueryType; filters?: Filter[]; adHocFilters?: Filter[]; with?: Record<string, MetricSelection> }
+  {
+    queryType: QueryType;
+    filters?: Filter[];
+    adHocFilters?: Filter[];
+    with?: Record<string, MetricSelection>;
+    origin?: MetricSelection;
+  }
 >;
 
 export function takesList(operator: string): boolean {

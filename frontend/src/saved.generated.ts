@@ -19,7 +19,7 @@ export type SavedFilter = { key: string, operator?: string, value?: NumberOrText
 
 export type SavedMetric = { metric?: string, function?: MetricFunction, aggregation?: Aggregation, quantiles?: Array<number>, threshold?: NumberOrText, bounds?: boolean, cumulative?: boolean, filters?: Array<SavedFilter>, groupBy?: Array<string>, instant?: boolean, legend?: string, };
 
-export type SavedSql = { rawSql?: string, format?: SqlFormat, legend?: string, with?: { [key in string]: SavedMetric }, };
+export type SavedSql = { rawSql?: string, format?: SqlFormat, legend?: string, with?: { [key in string]: SavedMetric }, origin?: SavedMetric, };
 
 export type SavedChart = { chart?: ChartName, baseline?: NumberOrText, };
 

@@ -13,6 +13,7 @@ export function readQuery(saved: SavedQuery): Query {
     filters: query.filters?.map(readFilter),
     adHocFilters: query.adHocFilters?.map(readFilter),
     with: tables && Object.fromEntries(tables.map(([name, table]) => [name, readTable(table)])),
+    origin: query.origin && readTable(query.origin),
   });
 }
 

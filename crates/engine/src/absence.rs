@@ -70,7 +70,7 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
     if !reporting.is_empty() {
         let family = names::family(metric);
         let is_optional = catalogue::find(family).is_some()
-            && !family.starts_with("prometheus_")
+            && !catalogue::is_about_collector(family)
             && catalogue::FORWARDED.iter().all(|default| default.name != family);
         // Finelog's collector names the task's attempt. `collect` and `import` do not, and they keep every family.
         let is_forwarded = reporting.iter().any(|seen| seen.series.attempt().is_some());

@@ -4,7 +4,7 @@ use finelog_model::error::Result;
 use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
 use finelog_model::notice::Notice;
 use finelog_model::time::{Step, TimeRange};
-use finelog_sql::{Macros, Statement};
+use finelog_sql::Macros;
 use finelog_store::Span;
 use finelog_store::schema::TELEMETRY_TABLE;
 use itertools::Itertools;
@@ -64,7 +64,7 @@ async fn vllm_spans(context: &Context) -> Result<Spans> {
 
 async fn of_sql(context: &Context, query: &SqlQuery) -> Result<DefaultRange> {
     let expanded = Macros { range: TimeRange::ALL, step: Step::MINUTE, ad_hoc_filters: &[] }.expand(&query.raw_sql)?;
-    let statement = Statement::parse(expanded.sql)?;
+    let statement = expanded.parse()?;
     let reads = |names: &[&str]| statement.described.is_none() && statement.tables().any(|name| names.contains(&name));
     // On a server, finding a table's span can cost more than the query.
     if !expanded.uses_range && query.with.is_empty() && !reads(&[DELTAS_VIEW, STEPS_VIEW]) {

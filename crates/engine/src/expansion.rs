@@ -36,7 +36,7 @@ impl UserSql {
     pub async fn new(context: &Context, query: &SqlQuery, range: TimeRange, step: Step) -> Result<Self> {
         let expanded = Macros { range, step, ad_hoc_filters: &query.ad_hoc_filters }.expand(&query.raw_sql)?;
         let ad_hoc_filters = if expanded.placed_ad_hoc_filters { &[][..] } else { &query.ad_hoc_filters };
-        let (statement, filters) = (Statement::parse(expanded.sql)?, [&query.filters, ad_hoc_filters].concat());
+        let (statement, filters) = (expanded.parse()?, [&query.filters, ad_hoc_filters].concat());
         let (mut vllm_table, mut vllm_rows) = (TELEMETRY_TABLE.to_owned(), String::new());
         if statement.tables().any(|name| name == TELEMETRY_TABLE) {
             vllm_table = context.snapshot().telemetry(&context.budget).await?.name;

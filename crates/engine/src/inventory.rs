@@ -84,7 +84,11 @@ pub async fn label_values(context: &Context, query: &LabelValuesQuery, range: Ti
     if query.key.is_empty() {
         return Err(Error::invalid("the query names no label: set its key, for example to job_id"));
     }
-    let sightings = selected(context, query, range).await?;
+    let mut sightings = selected(context, query, range).await?;
+    // The collector's own rows name a task and no engine, so their `replica` is not one of the serve's.
+    if query.key == "replica" && query.metric.trim().is_empty() {
+        sightings.retain(|seen| !catalogue::is_about_collector(&seen.series.name));
+    }
     let values = sightings.iter().map(|seen| seen.series.label(&query.key)).filter(|value| !value.is_empty());
     Ok(values.collect::<BTreeSet<_>>().into_iter().map(String::from).collect())
 }

@@ -18,6 +18,7 @@ mod flights;
 mod health;
 mod inventory;
 mod metric_query;
+mod origin;
 mod pivot;
 mod request;
 mod route;

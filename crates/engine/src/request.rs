@@ -43,6 +43,8 @@ pub struct SqlQuery {
     pub ad_hoc_filters: Vec<Filter>,
     /// Metric queries that the SQL reads as tables.
     pub with: BTreeMap<String, MetricQuery>,
+    /// The metric query that the SQL was generated from.
+    pub origin: Option<Box<MetricQuery>>,
 }
 
 #[derive(Debug, Clone)]

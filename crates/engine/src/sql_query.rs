@@ -20,10 +20,10 @@ use itertools::Itertools;
 use crate::context::Context;
 use crate::expansion::{self, UserSql};
 use crate::metric_query::Evaluated;
-use crate::pivot;
 use crate::request::{Format, SqlQuery};
 use crate::route::{Place, Reads};
 use crate::together::Together;
+use crate::{origin, pivot};
 
 const NOTICE_COLUMN: &str = "__notice";
 const MAX_NOTICES: usize = 10;
@@ -58,6 +58,7 @@ pub async fn run(context: &Context, query: &SqlQuery, range: TimeRange, step: St
     };
     let mut answer = Answer { sql: sql.standalone(context, Views::Native, &plans).await?, ..Answer::new(body) };
     answer.notices = notices.into_iter().unique_by(|notice| notice.text.clone()).collect();
+    origin::describe(context, query, range, step, &mut answer).boxed().await?;
     // Grafana breaks a line where points are further apart than the step, so it must be the real one.
     let spacing =
         answer.lines().iter().flat_map(|line| line.points.iter().tuple_windows().map(|(a, b)| b.0.abs_diff(a.0))).min();

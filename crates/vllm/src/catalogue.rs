@@ -110,6 +110,11 @@ const OTHERS: &[Metric] = &[
     unitless("prometheus_dropped_samples", "Samples that the collector could not forward."),
 ];
 
+/// Whether the collector writes this metric about its own health.
+pub fn is_about_collector(name: &str) -> bool {
+    name.starts_with("prometheus_")
+}
+
 pub fn metrics() -> impl Iterator<Item = &'static Metric> {
     FORWARDED.iter().chain(OTHERS)
 }

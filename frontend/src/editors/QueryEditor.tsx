@@ -4,6 +4,7 @@ import { Alert, Button, RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
 import type { DataSource } from '../datasource';
 import { STARTING_SQL } from '../examples';
+import { computationOf } from '../metrics';
 import { isRunnable, type Query, type QueryType, type SavedQuery } from '../query';
 import { messageOf } from '../resources';
 import { readQuery } from '../savedQuery';
@@ -51,7 +52,14 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
       const sent = datasource.applyTemplateVariables({ ...query, queryType: 'metric' }, {});
       const { sql, format } = await datasource.resources.sql(sent, context.range, intervalMs);
       setOfferedSql(sql);
-      change({ ...readQuery(latest.current.query), queryType: 'sql', rawSql: sql, format, with: undefined });
+      change({
+        ...readQuery(latest.current.query),
+        queryType: 'sql',
+        rawSql: sql,
+        format,
+        with: undefined,
+        origin: computationOf(sent),
+      });
     } catch (error) {
       setFailure(messageOf(error));
     }
@@ -59,7 +67,7 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
 
   const switchTo = (queryType: QueryType) => {
     if (queryType !== 'sql') {
-      change({ ...query, queryType, rawSql: hasOwnSql ? query.rawSql : undefined });
+      change(hasOwnSql ? { ...query, queryType } : { ...query, queryType, rawSql: undefined, origin: undefined });
     } else if (hasOwnSql) {
       change({ ...query, queryType });
     } else if (query.metric) {

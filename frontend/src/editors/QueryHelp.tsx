@@ -4,6 +4,7 @@ import type { GrafanaTheme2, QueryEditorHelpProps } from '@grafana/data';
 import { Button, Stack, Text, useStyles2 } from '@grafana/ui';
 import React, { useState } from 'react';
 import { type Example, EXAMPLES, holdsOwnWork } from '../examples';
+import { selectionName } from '../metrics';
 import type { SavedQuery } from '../query';
 import { readQuery } from '../savedQuery';
 import { ConfirmReplacement } from './ConfirmReplacement';
@@ -44,7 +45,7 @@ export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQ
             </Text>
             <SqlListing
               label={`Query of ${example.title}`}
-              sql={example.query.rawSql ?? `${example.query.function} of ${example.query.metric}`}
+              sql={example.query.rawSql ?? selectionName(example.query)}
             />
           </section>
         ))}

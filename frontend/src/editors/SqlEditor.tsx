@@ -1,6 +1,7 @@
 // SQL mode: the code, the label filters that restrict it, the shape of its answer, and its `with` tables.
-import { RadioButtonGroup } from '@grafana/ui';
+import { Button, RadioButtonGroup, Stack, Text } from '@grafana/ui';
 import React from 'react';
+import { selectionName } from '../metrics';
 import type { Query, SqlFormat } from '../query';
 import type { EditorContext } from './context';
 import { entriesOf } from './entriesOf';
@@ -49,6 +50,24 @@ export function SqlEditor({ context, query, tableOnly = false, onChange }: Props
           <LegendField legend={query.legend} onChange={(legend) => set({ legend })} />
         )}
       </Row>
+      {query.origin && (
+        <Row>
+          <Stack alignItems="center" wrap="wrap">
+            <Text variant="bodySmall" color="secondary">
+              The notices, and the name and unit of the column value, are those of {selectionName(query.origin)}.
+            </Text>
+            <Button
+              variant="secondary"
+              size="sm"
+              type="button"
+              tooltip="For SQL that now computes something else"
+              onClick={() => set({ origin: undefined })}
+            >
+              Detach
+            </Button>
+          </Stack>
+        </Row>
+      )}
       <WithTables context={context} tables={query.with} onChange={(tables) => set({ with: tables })} />
     </>
   );

@@ -3,6 +3,7 @@ import { css } from '@emotion/css';
 import type { GrafanaTheme2 } from '@grafana/data';
 import { Button, IconButton, Stack, Text, useStyles2 } from '@grafana/ui';
 import React, { useState } from 'react';
+import { selectionName } from '../metrics';
 import type { MetricSelection } from '../query';
 import { columnsOf } from '../sql/completion';
 import type { EditorContext } from './context';
@@ -68,9 +69,7 @@ export function WithTables({ context, tables = {}, onChange }: Props) {
               </Button>
               <div className={styles.summary}>
                 <Text variant="bodySmall" color="secondary">
-                  {table.metric
-                    ? `${table.function ? `${table.function} of ` : ''}${table.metric} · columns ${columnsOf(table).join(', ')}`
-                    : ''}
+                  {table.metric ? `${selectionName(table)} · columns ${columnsOf(table).join(', ')}` : ''}
                 </Text>
               </div>
               <IconButton

@@ -68,6 +68,7 @@ pub(super) struct SavedSql {
     format: Option<Format>,
     legend: Option<String>,
     with: Option<BTreeMap<String, SavedMetric>>,
+    origin: Option<SavedMetric>,
 }
 
 #[derive(Deserialize, TS)]
@@ -118,7 +119,7 @@ pub fn read_query(mut json: Value) -> Result<Query> {
     Ok(match query_type(envelope.query_type.as_deref(), &json)? {
         QueryType::Metric => Query::Metric(MetricQuery { filters: all_filters, ..read_metric(fields(&json)?)? }),
         QueryType::Sql => {
-            let SavedSql { raw_sql, format, legend, with } = fields(&json)?;
+            let SavedSql { raw_sql, format, legend, with, origin } = fields(&json)?;
             let with = with.into_iter().flatten().map(|(name, input)| Ok((name, read_metric(input)?)));
             Query::Sql(SqlQuery {
                 raw_sql: raw_sql.unwrap_or_default(),
@@ -127,6 +128,7 @@ pub fn read_query(mut json: Value) -> Result<Query> {
                 filters,
                 ad_hoc_filters,
                 with: with.collect::<Result<_>>()?,
+                origin: origin.map(read_metric).transpose()?.map(Box::new),
             })
         }
         QueryType::Chart => {

@@ -62,8 +62,10 @@ pub fn unused_fields(query: &Value) -> Vec<Notice> {
     for (name, input) in inputs.clone() {
         notices.extend(unknown(input, names::<SavedMetric>(), &[], &format!("`{name}` in `with`")));
     }
+    notices.extend(unknown(&query["origin"], names::<SavedMetric>(), &[], "`origin`"));
     let lists = inputs
         .filter_map(|(_, input)| input.get("filters"))
+        .chain(query["origin"].get("filters"))
         .chain(query.get("filters"))
         .chain(query.get("adHocFilters"));
     for filter in lists.filter_map(Value::as_array).flatten() {

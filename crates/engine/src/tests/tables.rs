@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::files::{write, write_rows};
 use super::notation::add_series;
-use super::{EPOCH, open, request, rows, sql};
+use super::{EPOCH, open, request, rows, sql, store_of};
 use crate::Placement;
 use crate::saved::read_query;
 
@@ -55,6 +55,23 @@ async fn sql_needs_only_the_tables_that_it_reads() {
     fs::write(root.path().join(VLLM_TABLE).join("seg_L0_1.parquet"), "damaged").unwrap();
     let filtered = json!({ "rawSql": count, "filters": [{ "key": "job_id", "value": "/b" }] });
     assert_eq!(rows(&ask(root.path(), filtered).await), ["2"]);
+}
+
+#[tokio::test]
+async fn the_collector_is_listed_as_a_replica_only_of_its_own_metrics() {
+    let mut stored = Vec::new();
+    add_series("gauge num_requests_running{job_id=/a,task_id=/a/0,engine=0} = 1", &mut stored);
+    add_series("gauge prometheus_source_available{job_id=/a,task_id=/a/0} = 1", &mut stored);
+    add_series("gauge prometheus_source_available{job_id=/down,task_id=/down/1} = 0", &mut stored);
+    let root = store_of(&stored);
+    for (key, metric, listed) in [
+        ("replica", "", &["0/e0"][..]),
+        ("replica", "prometheus_source_available", &["0", "1"]),
+        ("job_id", "", &["/a", "/down"]),
+    ] {
+        let query = json!({ "queryType": "label_values", "key": key, "metric": metric });
+        assert_eq!(rows(&ask(root.path(), query).await), listed, "{key} of {metric}");
+    }
 }
 
 /// Lists `files` as the live objects of the table `log`. Its keys are not times.

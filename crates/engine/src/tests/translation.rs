@@ -1,5 +1,7 @@
 //! The SQL that users read, and that what they write stays data in it.
 
+use finelog_model::answer::Answer;
+use itertools::Itertools;
 use serde_json::json;
 
 use super::notation::{add_series, row};
@@ -20,6 +22,38 @@ async fn the_sql_shown_is_readable() {
         let explanation =
             open(root.path(), Placement::Cheapest).explain(&request(query, 0, 60_000, 60_000).unwrap()).await.unwrap();
         insta::assert_snapshot!(function, explanation.sql);
+    }
+}
+
+#[tokio::test]
+async fn generated_sql_keeps_the_names_units_and_notices_of_its_origin() {
+    let mut stored = Vec::new();
+    add_series("histogram time_to_first_token_seconds{job_id=/a} le 1,+Inf = 0,0/0/0 4,4/4/1", &mut stored);
+    add_series("counter generation_tokens_total{job_id=/a} = 0 30", &mut stored);
+    let root = store_of(&stored);
+    let source = open(root.path(), Placement::Cheapest);
+    let ask = async |query| source.run(&request(query, 0, 60_000, 60_000).unwrap()).await.unwrap();
+    let looks = |answer: &Answer| {
+        let lines = answer.lines().iter().map(|line| (line.name.clone(), line.legend.clone(), line.unit.clone()));
+        (lines.sorted().collect_vec(), answer.notices.iter().map(|notice| notice.text.clone()).collect_vec())
+    };
+    let (first_token, absent) = ("time_to_first_token_seconds", json!([{ "key": "job_id", "value": "/b" }]));
+    for (origin, has_notices) in [
+        (json!({ "metric": "generation_tokens_total" }), false),
+        (json!({ "metric": "generation_tokens_total", "filters": absent }), true),
+        (json!({ "metric": first_token, "bounds": true, "legend": "{{metric}} p{{percentile}}" }), true),
+        (json!({ "metric": first_token, "function": "mean", "instant": true, "groupBy": ["job_id"] }), false),
+    ] {
+        let generated = source.explain(&request(origin.clone(), 0, 60_000, 60_000).unwrap()).await.unwrap().sql;
+        let edited = |sql: &str| {
+            let (legend, filters) = (&origin["legend"], &origin["filters"]);
+            json!({ "rawSql": sql, "format": "time_series", "legend": legend, "filters": filters, "origin": origin })
+        };
+        let built = ask(origin.clone()).await;
+        assert!(!has_notices || !built.notices.is_empty(), "{origin}");
+        assert_eq!(looks(&ask(edited(&generated)).await), looks(&built), "{origin}");
+        let own = ask(edited("SELECT 1 AS mine")).await;
+        assert_eq!((own.lines()[0].name.as_str(), &own.lines()[0].unit), ("mine", &None));
     }
 }
 

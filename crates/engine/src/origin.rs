@@ -1,0 +1,49 @@
+//! Gives the answer of generated SQL what only its metric query knows: its name, its unit and its notices.
+
+use finelog_metric::{MetricQuery, legend};
+use finelog_model::answer::{Answer, Body};
+use finelog_model::error::Result;
+use finelog_model::time::{Step, TimeRange};
+use itertools::Itertools;
+
+use crate::context::Context;
+use crate::metric_query::{Question, Widening};
+use crate::request::SqlQuery;
+
+/// The column of the generated SQL. Under another name, a column is the user's own and takes no name or unit.
+const VALUE_COLUMN: &str = "value";
+
+/// Notices depend on the samples in the range, so the origin is computed again.
+pub async fn describe(
+    context: &Context,
+    query: &SqlQuery,
+    range: TimeRange,
+    step: Step,
+    answer: &mut Answer,
+) -> Result<()> {
+    let Some(origin) = &query.origin else { return Ok(()) };
+    let filters = [&query.filters[..], &query.ad_hoc_filters, &origin.filters].concat();
+    let origin = MetricQuery { filters, ..MetricQuery::clone(origin) };
+    let evaluated =
+        async { Question::new(context, &origin, range, step, Widening::ToCadence)?.evaluate(context).await };
+    let evaluated = evaluated.await.map_err(|error| error.within("origin, the metric query behind this SQL"))?;
+
+    let mut notices = std::mem::take(&mut answer.notices);
+    notices.extend(evaluated.notices.iter().cloned());
+    let is_empty = match &answer.body {
+        Body::Lines(_, lines) => lines.is_empty(),
+        Body::Table(batch) => batch.num_rows() == 0,
+    };
+    if is_empty {
+        notices.extend(evaluated.why_empty(context).await?);
+    }
+    answer.notices = notices.into_iter().unique_by(|notice| notice.text.clone()).collect();
+
+    let (Body::Lines(_, lines), plan) = (&mut answer.body, &evaluated.plan) else { return Ok(()) };
+    for line in lines.iter_mut().filter(|line| line.name == VALUE_COLUMN) {
+        line.name.clone_from(&plan.metric);
+        line.unit = legend::unit(plan);
+        line.legend = Some(legend::of_metric(&query.legend, plan, line));
+    }
+    Ok(())
+}
