@@ -8,9 +8,9 @@ test('the tabs keep the job and the time range', async ({ page }) => {
   await page.goto(`${SERVE}?var-job=/demo/baseline`);
   await page.getByRole('button', { name: /^Time range selected/ }).click();
   await page.getByText('Last 3 hours').click();
-  for (const name of ['Explore', 'Settings', 'Serve details']) {
-    await page.getByRole('tab', { name }).click();
-    await expect(page.getByRole('tab', { name, selected: true })).toBeVisible();
+  for (const name of ['Explore', 'Settings', 'Serve']) {
+    await page.getByRole('tab', { name, exact: true }).click();
+    await expect(page.getByRole('tab', { name, exact: true, selected: true })).toBeVisible();
   }
   await panelsSettled(page);
   await expect(page.getByRole('button', { name: /^Time range selected/ })).toContainText('Last 3 hours');

@@ -13,6 +13,9 @@ interface Mark {
   color?: string;
 }
 
+/** It lies over the time axis, which would otherwise take the mouse. */
+const STRIP = { position: 'relative', zIndex: 1, height: 4, pointerEvents: 'auto' } as const;
+
 export function Annotations({ config, frames }: { config: UPlotConfigBuilder; frames: DataFrame[] }) {
   const theme = useTheme2();
   // A new object on each drawing, because the plot changes in place.
@@ -38,11 +41,7 @@ export function Annotations({ config, frames }: { config: UPlotConfigBuilder; fr
           <div style={{ position: 'absolute', inset: 0, borderLeft: `1px dashed ${background}`, opacity: 0.7 }} />
           <div style={{ height: '100%', background, opacity: 0.07 }} />
           <Tooltip content={label}>
-            <div
-              role="mark"
-              aria-label={label}
-              style={{ marginLeft: -2, width: width + 5, height: 3, background, pointerEvents: 'auto' }}
-            />
+            <div role="mark" aria-label={label} style={{ marginLeft: -2, width: width + 5, background, ...STRIP }} />
           </Tooltip>
         </div>
       );
