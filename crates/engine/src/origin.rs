@@ -1,9 +1,10 @@
 //! Gives the answer of generated SQL what only its metric query knows: its name, its unit and its notices.
 
-use finelog_metric::{MetricQuery, legend};
-use finelog_model::answer::{Answer, Body};
+use finelog_metric::{BareLines, MetricQuery, legend};
+use finelog_model::answer::{Answer, Body, Line};
 use finelog_model::error::Result;
 use finelog_model::time::{Step, TimeRange};
+use finelog_model::unit::Bounds;
 use itertools::Itertools;
 
 use crate::context::Context;
@@ -43,7 +44,16 @@ pub async fn describe(
     for line in lines.iter_mut().filter(|line| line.name == VALUE_COLUMN) {
         line.name.clone_from(&plan.metric);
         line.unit = legend::unit(plan);
+        line.bounds = bounds(line, &evaluated.lines);
         line.legend = Some(legend::of_metric(&query.legend, plan, line));
     }
     Ok(())
+}
+
+/// The bounds of the origin's estimate, if the SQL still gives that estimate.
+fn bounds(line: &Line, origin: &BareLines) -> Option<Bounds> {
+    let labels = line.labels.iter().map(|(_, value)| value.clone()).collect_vec();
+    let bounds = origin.bounds.get(&labels)?;
+    let estimate = origin.lines.iter().find(|bare| bare.labels == labels)?.points.first()?.1;
+    matches!(line.points[..], [(_, value)] if (value - estimate).abs() <= 1e-9 * estimate.abs()).then_some(*bounds)
 }

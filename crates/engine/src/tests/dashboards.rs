@@ -71,7 +71,11 @@ async fn the_summary_the_tiles_and_the_charts_agree() {
             let mut agree = |measure: &str, other: Option<f64>| {
                 let own = cell(&summary, measure);
                 let is_close = own.zip(other).map_or(own == other, |(a, b)| (a - b).abs() <= 1e-9 * b.abs());
-                assert!(is_close, "seed {seed}, {from}..{to}/{}: {measure} is {own:?}, and elsewhere {other:?}", view.step);
+                assert!(
+                    is_close,
+                    "seed {seed}, {from}..{to}/{}: {measure} is {own:?}, and elsewhere {other:?}",
+                    view.step
+                );
                 compared += usize::from(own.is_some());
             };
             let number = |line: Option<Line>| line.map(|line| line.points[0].1);
@@ -82,19 +86,35 @@ async fn the_summary_the_tiles_and_the_charts_agree() {
                 ("generated_tokens", "generated_token_rate", "generation_tokens_total"),
             ] {
                 agree(total, number(view.tile("total", metric, json!({})).await));
-                agree(total, values(&view.ask(json!({ "metric": metric, "function": "total" })).await, "").reduce(|a, b| a + b));
+                agree(
+                    total,
+                    values(&view.ask(json!({ "metric": metric, "function": "total" })).await, "").reduce(|a, b| a + b),
+                );
                 // The area under the chart of a rate, over the serve's duration.
                 let chart = view.ask(json!({ "metric": metric, "function": "rate" })).await;
-                let width = |start: i64| ((start + view.step).min(EPOCH + to) - start.max(EPOCH + from)) as f64 / 1000.0;
-                let area = chart.lines().first().map(|line| line.points.iter().map(|(time, rate)| rate * width(*time)).sum::<f64>());
-                agree(rate, area.zip(cell(&summary, "duration").filter(|seconds| *seconds > 0.0)).map(|(area, seconds)| area / seconds));
+                let width =
+                    |start: i64| ((start + view.step).min(EPOCH + to) - start.max(EPOCH + from)) as f64 / 1000.0;
+                let area = chart
+                    .lines()
+                    .first()
+                    .map(|line| line.points.iter().map(|(time, rate)| rate * width(*time)).sum::<f64>());
+                agree(
+                    rate,
+                    area.zip(cell(&summary, "duration").filter(|seconds| *seconds > 0.0))
+                        .map(|(area, seconds)| area / seconds),
+                );
             }
             assert!(cell(&summary, "duration").unwrap() <= (to - from) as f64 / 1000.0);
-            agree("kv_cache_peak", number(view.tile("max", "kv_cache_usage_perc", json!({ "aggregation": "max" })).await));
+            agree(
+                "kv_cache_peak",
+                number(view.tile("max", "kv_cache_usage_perc", json!({ "aggregation": "max" })).await),
+            );
             agree("kv_cache_peak", values(&view.chart("kv_cache").await, "maximum").reduce(f64::max));
 
             let whole = view.as_one_step();
-            for (measure, metric) in [("first_token", "time_to_first_token_seconds"), ("request_latency", "e2e_request_latency_seconds")] {
+            for (measure, metric) in
+                [("first_token", "time_to_first_token_seconds"), ("request_latency", "e2e_request_latency_seconds")]
+            {
                 let tile = view.tile("quantile", metric, json!({ "quantiles": [0.99] })).await;
                 agree(&format!("{measure}_p99_lower"), tile.as_ref().and_then(|line| line.bounds.unwrap().lower));
                 agree(&format!("{measure}_p99_upper"), tile.as_ref().and_then(|line| line.bounds.unwrap().upper));
@@ -129,8 +149,10 @@ async fn each_restart_and_gap_of_a_diagnosis_has_its_mark() {
         let filters = json!([{ "key": "job_id", "value": "/a" }]);
         let findings = rows(&view.ask(json!({ "queryType": "diagnose", "filters": filters })).await);
         for (chart, finding) in [("restarts", "restarts |"), ("gaps", "telemetry_gaps |")] {
-            let marks = rows(&view.ask(json!({ "queryType": "chart", "chart": chart, "filters": filters })).await).len();
-            let evidence = findings.iter().find(|row| row.starts_with(finding)).map(|row| row.split(" | ").nth(4).unwrap());
+            let marks =
+                rows(&view.ask(json!({ "queryType": "chart", "chart": chart, "filters": filters })).await).len();
+            let evidence =
+                findings.iter().find(|row| row.starts_with(finding)).map(|row| row.split(" | ").nth(4).unwrap());
             let counted = evidence.map_or(0, |text| text.split(' ').next().unwrap().parse().unwrap());
             assert_eq!(marks, counted, "seed {seed}: {chart}");
             marked += marks;

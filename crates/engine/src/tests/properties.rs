@@ -150,7 +150,10 @@ async fn folds_equal_their_sql() {
                     let other = plain.run(&asked).await.unwrap_or_else(|error| panic!("{context}: {error}"));
                     assert_eq!((&other.notices, other.step), (&answer.notices, answer.step), "{context}");
                     assert_same(&points(&other), &points(&answer), &context);
-                    assert!(other.lines().iter().map(|line| line.bounds).eq(answer.lines().iter().map(|line| line.bounds)), "{context}");
+                    assert!(
+                        other.lines().iter().map(|line| line.bounds).eq(answer.lines().iter().map(|line| line.bounds)),
+                        "{context}"
+                    );
                     continue;
                 }
                 1 => native.explain(&asked).await.unwrap().portable,

@@ -34,14 +34,18 @@ async fn generated_sql_keeps_the_names_units_and_notices_of_its_origin() {
     let source = open(root.path(), Placement::Cheapest);
     let ask = async |query| source.run(&request(query, 0, 60_000, 60_000).unwrap()).await.unwrap();
     let looks = |answer: &Answer| {
-        let lines = answer.lines().iter().map(|line| (line.name.clone(), line.legend.clone(), line.unit.clone()));
-        (lines.sorted().collect_vec(), answer.notices.iter().map(|notice| notice.text.clone()).collect_vec())
+        let lines = answer.lines().iter().map(|line| (line.name.clone(), line.legend.clone(), line.unit));
+        (
+            lines.sorted_by_key(|(_, legend, _)| legend.clone()).collect_vec(),
+            answer.notices.iter().map(|notice| notice.text.clone()).collect_vec(),
+        )
     };
     let (first_token, absent) = ("time_to_first_token_seconds", json!([{ "key": "job_id", "value": "/b" }]));
     for (origin, has_notices) in [
         (json!({ "metric": "generation_tokens_total" }), false),
         (json!({ "metric": "generation_tokens_total", "filters": absent }), true),
         (json!({ "metric": first_token, "bounds": true, "legend": "{{metric}} p{{percentile}}" }), true),
+        (json!({ "metric": first_token, "instant": true, "legend": "p{{percentile}}: {{bounds}}" }), true),
         (json!({ "metric": first_token, "function": "mean", "instant": true, "groupBy": ["job_id"] }), false),
     ] {
         let generated = source.explain(&request(origin.clone(), 0, 60_000, 60_000).unwrap()).await.unwrap().sql;
