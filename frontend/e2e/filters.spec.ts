@@ -29,3 +29,19 @@ test("a regex's suggested value matches only itself", async ({ page }) => {
   await page.getByRole('option', { name: '/team/a\\.b' }).click();
   await expect(panel(page, 'Result')).toHaveText('Result4');
 });
+
+test('a filter compares a label with a number', async ({ page }) => {
+  const filters = [
+    { key: 'job_id', operator: '=', value: ODD_JOB },
+    { key: 'engine', operator: '=', value: '1' },
+  ];
+  await explore(page, { ...RUNNING, filters });
+  for (const [operator, sum] of [
+    ['<', 1],
+    ['<=', 3],
+    ['>=', 2],
+  ] as const) {
+    await choose(combobox(page, 'Operator').last(), operator);
+    await expect(panel(page, 'Result')).toHaveText(`Result${sum}`);
+  }
+});

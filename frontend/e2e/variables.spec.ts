@@ -125,6 +125,17 @@ test('ad hoc filters restrict the builder, SQL subqueries and metric tables', as
   await expectSum(page, 2);
 });
 
+test('an ad hoc filter compares a label with a number', async ({ page }) => {
+  await openDashboard(page);
+  const pick = (name: string | RegExp) => page.getByRole('option', { name }).first().click();
+  await page.getByPlaceholder('label = value').click();
+  await page.keyboard.type('engine');
+  await pick(/^engine$/);
+  await pick(/^> /);
+  await pick('0');
+  await expectSum(page, 2);
+});
+
 test('a variable saved without a type is SQL if it holds SQL, and otherwise lists label values', async ({ page }) => {
   const values = page.getByRole('region', { name: 'Preview of values' }).getByTestId('option');
   for (const saved of [{ rawSql: "SELECT 'mine'" }, "SELECT 'mine'"]) {

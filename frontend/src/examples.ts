@@ -91,7 +91,14 @@ ORDER BY 1, 2`;
 
 /** What an example would replace, as text that can be compared. */
 function workOf(query: Omit<Query, 'refId'>): string {
-  return JSON.stringify([computationOf(query), query.legend, query.with, query.rawSql?.trim() || undefined]);
+  return JSON.stringify([
+    computationOf(query),
+    query.legend,
+    query.with,
+    query.measures,
+    query.baseline,
+    query.rawSql?.trim() || undefined,
+  ]);
 }
 
 /** Whether the query holds more than its filters and something that the editors offered. */

@@ -179,3 +179,8 @@ test('a query without variables goes out as an alert rule would send it', () => 
   };
   assert.deepEqual(JSON.parse(JSON.stringify(interpolateQuery(saved, replace))), saved);
 });
+
+test('a comparison takes a variable as its number', () => {
+  const filters = [{ key: 'engine', operator: '>', value: '$count' }];
+  assert.deepEqual(interpolateQuery({ filters }, replace).filters, [{ key: 'engine', operator: '>', value: '10' }]);
+});

@@ -84,7 +84,7 @@ function interpolateFilter(filter: Filter, replace: Replace): Filter {
     return { key, operator, value: interpolatePattern(filter.value ?? '', replace) };
   }
   if (!takesList(operator) && operator !== '=' && operator !== '!=') {
-    return filter;
+    return { key, operator, value: interpolateText(valuesOf(filter).join(', ') || undefined, replace) };
   }
   const values = valuesOf(filter).flatMap((value) => expand(value, replace));
   const negated = operator.startsWith('!');

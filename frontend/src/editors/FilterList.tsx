@@ -18,6 +18,10 @@ const MEANINGS: Record<(typeof OPERATORS)[number], string> = {
   '!~': 'Does not match regex',
   '=|': 'One of',
   '!=|': 'Not one of',
+  '<': 'Less than',
+  '<=': 'At most',
+  '>': 'Greater than',
+  '>=': 'At least',
 };
 const OPERATOR_OPTIONS: ComboboxOption[] = OPERATORS.map((value) => ({ value, description: MEANINGS[value] }));
 

@@ -37,15 +37,24 @@ interface Props<T extends MetricSelection> {
   selection: T;
   /** A `with` table has no legend: the SQL that reads it names the series. */
   hasLegend?: boolean;
+  /** For a chart that draws the selection as one line over time. */
+  isOneLine?: boolean;
   onChange: (selection: T) => void;
 }
 
-export function MetricBuilder<T extends MetricSelection>({ context, selection, hasLegend = true, onChange }: Props<T>) {
+export function MetricBuilder<T extends MetricSelection>({
+  context,
+  selection,
+  hasLegend = true,
+  isOneLine = false,
+  onChange,
+}: Props<T>) {
   const { datasource, range } = context;
   const metrics = useMetrics(context, selection.filters);
   const metric = metrics.value?.find(({ name }) => name === selection.metric);
   const fn = selection.function ?? metric?.defaultFunction;
   const set = (change: MetricSelection) => onChange({ ...selection, ...change });
+  const choose = (next: T) => onChange(isOneLine ? asOneLine(next) : next);
   const groups = useSuggestions(context, () => datasource.resources.labels(datasource.scope(selection, range)));
 
   return (
@@ -58,7 +67,7 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
               context={context}
               filters={selection.filters}
               value={selection.metric}
-              onChange={(name, listed) => onChange(withMetric(selection, name, listed))}
+              onChange={(name, listed) => choose(withMetric(selection, name, listed))}
             />
           )}
         </Labelled>
@@ -71,7 +80,7 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
                 placeholder="Default"
                 options={functionOptions(metric)}
                 value={fn}
-                onChange={(value) => onChange(withFunction(selection, value))}
+                onChange={(value) => choose(withFunction(selection, value))}
               />
             )}
           </Labelled>
@@ -91,34 +100,44 @@ export function MetricBuilder<T extends MetricSelection>({ context, selection, h
           onChange={(filters) => set({ filters })}
         />
       </Row>
-      <Row>
-        <Labelled label="Group by">
-          {(id) => (
-            <MultiChoice
-              id={id}
-              placeholder="All as one series"
-              unlisted="fallback"
-              options={groups.options}
-              values={selection.groupBy ?? []}
-              onChange={(groupBy) => set({ groupBy })}
+      {!isOneLine && (
+        <Row>
+          <Labelled label="Group by">
+            {(id) => (
+              <MultiChoice
+                id={id}
+                placeholder="All as one series"
+                unlisted="fallback"
+                options={groups.options}
+                values={selection.groupBy ?? []}
+                onChange={(groupBy) => set({ groupBy })}
+              />
+            )}
+          </Labelled>
+          {hasLegend && <LegendField legend={selection.legend} onChange={(legend) => set({ legend })} />}
+          <Labelled
+            label="Type"
+            tooltip="Instant gives one value for the whole time range, as a stat or an alert needs."
+          >
+            <RadioButtonGroup
+              options={[
+                { label: 'Range', value: false },
+                { label: 'Instant', value: true },
+              ]}
+              value={selection.instant ?? false}
+              onChange={(instant) => set({ instant })}
             />
-          )}
-        </Labelled>
-        {hasLegend && <LegendField legend={selection.legend} onChange={(legend) => set({ legend })} />}
-        <Labelled label="Type" tooltip="Instant gives one value for the whole time range, as a stat or an alert needs.">
-          <RadioButtonGroup
-            options={[
-              { label: 'Range', value: false },
-              { label: 'Instant', value: true },
-            ]}
-            value={selection.instant ?? false}
-            onChange={(instant) => set({ instant })}
-          />
-        </Labelled>
-        {groups.error && <Note error>No suggestions: {groups.error}</Note>}
-      </Row>
+          </Labelled>
+          {groups.error && <Note error>No suggestions: {groups.error}</Note>}
+        </Row>
+      )}
     </>
   );
+}
+
+/** A new quantile query starts with three lines. */
+function asOneLine<T extends MetricSelection>(selection: T): T {
+  return { ...selection, quantiles: selection.quantiles?.slice(0, 1) };
 }
 
 /** Only a listed metric has a known type; for a variable, any function might suit. */

@@ -1,4 +1,4 @@
-// The query editor of panels, Explore and alert rules: its three modes, and the ways between them.
+// The query editor of panels, Explore and alert rules: its modes, and the ways between them.
 import { CoreApp, type QueryEditorProps } from '@grafana/data';
 import { Alert, Button, RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
@@ -9,6 +9,7 @@ import { isRunnable, type Query, type QueryType, type SavedQuery } from '../quer
 import { messageOf } from '../resources';
 import { readQuery } from '../savedQuery';
 import type { Settings } from '../settings';
+import { ChartEditor } from './ChartEditor';
 import { ConfirmReplacement } from './ConfirmReplacement';
 import { useEditorContext } from './context';
 import { FilterList } from './FilterList';
@@ -16,13 +17,17 @@ import { GeneratedSql } from './GeneratedSql';
 import { Note, Row } from './layout';
 import { MetricBuilder } from './MetricBuilder';
 import { SqlEditor } from './SqlEditor';
+import { SummaryEditor } from './SummaryEditor';
 import { useLatest } from './useAnswer';
 
 const MODES: Array<{ label: string; value: QueryType }> = [
   { label: 'Builder', value: 'metric' },
   { label: 'SQL', value: 'sql' },
+  { label: 'Chart', value: 'chart' },
+  { label: 'Summary', value: 'summary' },
   { label: 'Diagnose', value: 'diagnose' },
 ];
+const FIRST_CHART = 'request_status';
 const DEFAULT_STEP_MS = 60_000;
 
 export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Settings>) {
@@ -67,7 +72,8 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
 
   const switchTo = (queryType: QueryType) => {
     if (queryType !== 'sql') {
-      change(hasOwnSql ? { ...query, queryType } : { ...query, queryType, rawSql: undefined, origin: undefined });
+      const next = { ...query, queryType, chart: queryType === 'chart' ? (query.chart ?? FIRST_CHART) : query.chart };
+      change(hasOwnSql ? next : { ...next, rawSql: undefined, origin: undefined });
     } else if (hasOwnSql) {
       change({ ...query, queryType });
     } else if (query.metric) {
@@ -80,7 +86,7 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
 
   return (
     <Stack direction="column" gap={0.5}>
-      <Stack justifyContent="space-between" alignItems="center">
+      <Stack justifyContent="space-between" alignItems="center" wrap="wrap">
         <RadioButtonGroup size="sm" options={MODES} value={mode} onChange={switchTo} />
         {app !== CoreApp.Explore && (
           <Button
@@ -102,6 +108,8 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
       )}
       {mode === 'metric' && <MetricBuilder context={context} selection={query} onChange={change} />}
       {mode === 'sql' && <SqlEditor context={context} query={query} onChange={change} />}
+      {mode === 'chart' && <ChartEditor context={context} query={query} onChange={change} />}
+      {mode === 'summary' && <SummaryEditor context={context} query={query} onChange={change} />}
       {mode === 'diagnose' && (
         <Row>
           <FilterList context={context} filters={query.filters} onChange={(filters) => change({ ...query, filters })} />
