@@ -67,7 +67,9 @@ def load(server: Victoria, view: View) -> Opening:
         step = view.end - view.start if part.title in TILES else part.view(view).step
         span = {"start": (view.start + step) / 1000, "end": view.end / 1000, "step": step / 1000, "nocache": 1}
         for query in [TILES[part.title]] if part.title in TILES else CHARTS.get(part.title, []):
-            paths[query, part.title] = "/api/v1/query_range?" + urlencode({"query": query.replace("$window", f"{step}ms"), **span})
+            paths[query, part.title] = "/api/v1/query_range?" + urlencode(
+                {"query": query.replace("$window", f"{step}ms"), **span}
+            )
     if {title for _, title in paths} != TILES.keys() | CHARTS.keys():
         raise SystemExit("the Serve dashboard's panels have changed: bring dashboard_promql.py up to date")
     listed = urlencode({"match[]": "num_requests_running", "start": view.start / 1000, "end": view.end / 1000})

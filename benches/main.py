@@ -51,7 +51,10 @@ def main() -> None:
     baseline = Program("the baseline", chosen.baseline.resolve()) if chosen.baseline else None
     benchmark = Benchmark(plugin, baseline, chosen.cache, chosen.hours, chosen.runs, rivals)
     cores = len(os.sched_getaffinity(0))
-    print(f"Medians on {cores} cores ({platform.machine()}), with DuckDB {DuckDb.version} and VictoriaMetrics {victoria.VERSION}.", end=" ")
+    print(
+        f"Medians on {cores} cores ({platform.machine()}), with DuckDB {DuckDb.version} and VictoriaMetrics {victoria.VERSION}.",
+        end=" ",
+    )
     print(f"A day is {chosen.hours} hours.\n")
     print(table_head(baseline is not None), flush=True)
     for name in chosen.scenarios or SCENARIOS:

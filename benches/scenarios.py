@@ -206,7 +206,9 @@ def batch_chart(benchmark: Benchmark) -> Iterator[Figure]:
         seconds, _ = steps.draw(plugin, steps.whole(4_000_000))
         peak = Measured(plugin.peak_mib())
     yield Figure("Batch chart, four million steps, first load", Measured(seconds))
-    yield Figure("Batch chart, four million steps, peak resident memory", peak, "MiB", "limit", STEPS_MEMORY_MIB, at_most=1)
+    yield Figure(
+        "Batch chart, four million steps, peak resident memory", peak, "MiB", "limit", STEPS_MEMORY_MIB, at_most=1
+    )
 
 
 def page(benchmark: Benchmark) -> Iterator[Figure]:
@@ -219,7 +221,9 @@ def page(benchmark: Benchmark) -> Iterator[Figure]:
             for view, ours in session.loads.items():
                 check_agreement("VictoriaMetrics", server.load(view, cached=False), ours)
             theirs = median(server.load(view, cached=False).seconds for view in list(session.loads) * benchmark.runs)
-        yield Figure("Six panels, unseen range and step", session.unseen_seconds, "s", "VictoriaMetrics, no result cache", theirs)
+        yield Figure(
+            "Six panels, unseen range and step", session.unseen_seconds, "s", "VictoriaMetrics, no result cache", theirs
+        )
 
 
 def refresh(benchmark: Benchmark) -> Iterator[Figure]:

@@ -43,7 +43,12 @@ def store(binary: Path, cache: Path, steps: int) -> Path:
             log, draft = Path(scratch, "serve.log"), Path(scratch, "store")
             _write_log(log, steps)
             dated = f"{log}@{whole(steps).end}"
-            subprocess.run([binary, "import", "--to", draft, "--job", JOB, dated], env={"TZ": "UTC"}, check=True, capture_output=True)
+            subprocess.run(
+                [binary, "import", "--to", draft, "--job", JOB, dated],
+                env={"TZ": "UTC"},
+                check=True,
+                capture_output=True,
+            )
             root.parent.mkdir(exist_ok=True)
             shutil.move(draft, root)
     return root

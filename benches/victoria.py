@@ -86,9 +86,13 @@ def program(cache: Path) -> Path:
     if not binary.exists():
         print(f"building VictoriaMetrics {VERSION}, which takes a few minutes", file=sys.stderr)
         try:
-            subprocess.run(["go", "install", f"{MODULE}@v{VERSION}"], env={**os.environ, "GOBIN": str(binary.parent)}, check=True)
+            subprocess.run(
+                ["go", "install", f"{MODULE}@v{VERSION}"], env={**os.environ, "GOBIN": str(binary.parent)}, check=True
+            )
         except (OSError, subprocess.CalledProcessError) as error:
-            raise SystemExit(f"cannot build VictoriaMetrics ({error}): install Go, or pass `--against duckdb`") from error
+            raise SystemExit(
+                f"cannot build VictoriaMetrics ({error}): install Go, or pass `--against duckdb`"
+            ) from error
     return binary
 
 

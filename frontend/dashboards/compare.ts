@@ -15,6 +15,7 @@ import {
   widths,
 } from './panels';
 import { chart, CLUSTER, JOB, level, mean, type Metric, peak, quantile, rate } from './queries';
+import { settingsTable } from './settings';
 import { adHoc, cluster, datasource, HEARTBEAT, jobs } from './variables';
 
 const baseline = '$baseline';
@@ -97,6 +98,7 @@ export const compare = dashboard('compare', {
           sinceStart('Waiting requests', 'The sum over replicas of', level('num_requests_waiting')),
           sinceStart('Peak KV cache', "Any replica's highest sample of", peak('kv_cache_usage_perc'), SHARE),
         ),
+        line(9, settingsTable(baseline)),
       ],
     },
   ],

@@ -5,6 +5,7 @@ import { SERVE_ANNOTATIONS } from './findings';
 import { dashboard } from './layout';
 import { replicas } from './replicas';
 import { latency, OBJECTIVES, sizes } from './requests';
+import { settings } from './settings';
 import { SERVE_SELECTION, SERVE_VARIABLES } from './variables';
 
 export const details = dashboard('details', {
@@ -13,5 +14,5 @@ export const details = dashboard('details', {
   variables: [...SERVE_VARIABLES, ...OBJECTIVES],
   selection: SERVE_SELECTION,
   annotations: SERVE_ANNOTATIONS.map((annotation) => ({ ...annotation, enable: false })),
-  sections: [replicas, latency, sizes, caching, collector, transfers, offload, hardware, totals],
+  sections: [replicas, latency, sizes, caching, collector, settings, transfers, offload, hardware, totals],
 });

@@ -1,6 +1,6 @@
 // The diagnosis of the selected serve as a table, and the events that can mark its charts.
 import { type AnnotationQuery, MappingType, TableCellDisplayMode } from '@grafana/schema';
-import { type Draft, named, noSamples, table } from './panels';
+import { type Draft, HIDDEN_COLUMN, named, noSamples, table } from './panels';
 import { chart, DATASOURCE, type Query } from './queries';
 import { SERVE_SELECTION } from './variables';
 
@@ -17,12 +17,12 @@ const findingsTable = table(
     title: 'Findings',
     description:
       'What limited this serve in the time range, most important first, with the numbers that show it and the vLLM ' +
-      'setting to try. The rules read the twelve default families, and also `prefix_cache_hits_total` and ' +
-      '`spec_decode_num_accepted_tokens_total` if the serve forwards them.',
+      'setting to try. The rules need only the twelve default families. They say more with the cache hits, the ' +
+      "engine's settings and its logged steps.",
     queries: [{ queryType: 'diagnose' }],
     empty: noSamples('vLLM metrics'),
     overrides: [
-      named('finding', { displayName: 'Finding', 'custom.width': 150 }),
+      named('finding', { displayName: 'Finding', 'custom.width': 165 }),
       named('severity', {
         displayName: 'Severity',
         'custom.width': 80,
@@ -33,6 +33,8 @@ const findingsTable = table(
       named('to', { displayName: 'To', unit: 'time:MMM D, HH:mm', 'custom.width': 115 }),
       named('evidence', { displayName: 'Evidence', 'custom.minWidth': 200 }),
       named('advice', { displayName: 'Advice', 'custom.minWidth': 200 }),
+      // With several jobs, the evidence begins with the job.
+      named('job_id', HIDDEN_COLUMN),
     ],
   },
   WRAPPED,

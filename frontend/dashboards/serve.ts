@@ -6,9 +6,12 @@ import { dashboard, line } from './layout';
 import {
   COARSE,
   colour,
+  DASHED,
   type Draft,
+  matching,
   named,
   noSamples,
+  type Override,
   PER_SECOND,
   SHARE,
   stat,
@@ -42,6 +45,12 @@ const headlines = [
   headline('Peak KV cache', "Any replica's highest sample of", peak('kv_cache_usage_perc'), SHARE),
 ];
 
+/** The colour of each line, which its dashed twin from the log's status lines has too. */
+function withLog(colours: Record<string, string>): Override[] {
+  const lines = Object.entries(colours).map(([name, own]) => matching(new RegExp(`^${name}`), colour(own)));
+  return [...lines, matching(/\(log\)$/, DASHED)];
+}
+
 const requestStatus = timeseries({
   title: 'Request Status',
   description:
@@ -51,7 +60,7 @@ const requestStatus = timeseries({
   counts: 'Requests',
   empty: noSamples('num_requests_running'),
   style: { fillOpacity: 10 },
-  overrides: [named('running', colour('green')), named('waiting', colour('orange')), named('swapped', colour('red'))],
+  overrides: withLog({ running: 'green', waiting: 'orange', swapped: 'red' }),
 });
 
 const kvCache = timeseries({
@@ -60,7 +69,7 @@ const kvCache = timeseries({
   queries: [chart('kv_cache')],
   unit: SHARE,
   empty: noSamples('kv_cache_usage_perc'),
-  overrides: [named('mean', { ...colour('blue'), 'custom.fillOpacity': 10 }), named('maximum', colour('orange'))],
+  overrides: [...withLog({ mean: 'blue', maximum: 'orange' }), named('mean', { 'custom.fillOpacity': 10 })],
 });
 
 const firstToken = distributionChart({
@@ -83,15 +92,12 @@ const tokenThroughput = timeseries({
   description:
     'The rates of `prompt_tokens_total`, cached tokens included, and `generation_tokens_total`, summed over ' +
     "replicas. Each scrape's increase is spread over the time since the scrape before it.",
-  queries: [
-    metric({ ...rate('prompt_tokens_total'), legend: 'prompt' }),
-    metric({ ...rate('generation_tokens_total'), legend: 'generated' }),
-  ],
+  queries: [chart('token_throughput')],
   unit: TOKENS_PER_SECOND,
   steps: COARSE,
   means: true,
   empty: noSamples('increase of generation_tokens_total'),
-  overrides: [named('prompt', colour('blue')), named('generated', colour('green'))],
+  overrides: withLog({ prompt: 'blue', generated: 'green' }),
 });
 
 const finishes = timeseries({

@@ -9,7 +9,7 @@ export type Aggregation = "sum" | "avg" | "min" | "max";
 
 export type SqlFormat = "table" | "time_series";
 
-export type ChartName = "batch_size" | "request_status" | "kv_cache" | "first_token_latency" | "prefill_speed" | "decode_speed" | "request_latency" | "mean_batch_size" | "restarts" | "gaps" | "since_start";
+export type ChartName = "batch_size" | "request_status" | "kv_cache" | "first_token_latency" | "prefill_speed" | "decode_speed" | "request_latency" | "mean_batch_size" | "token_throughput" | "settings" | "stalled" | "restarts" | "gaps" | "since_start";
 
 export type NumberOrText = number | string;
 

@@ -121,6 +121,33 @@ groups:
               expression: A
               conditions: [{ evaluator: { type: gt, params: [1] } }]
 
+      # Seconds for which a replica has had requests and made no token, by the rule of the finding `stalled`.
+      - uid: finelog-vllm-stalled
+        title: vLLM engine is stalled
+        isPaused: true
+        condition: B
+        for: 1m
+        noDataState: OK
+        execErrState: Error
+        annotations:
+          summary: '{{ $labels.job_id }} {{ $labels.replica }}: requests wait, and no token for {{ printf "%.0f" $values.A.Value }} s'
+        data:
+          - refId: A
+            datasourceUid: finelog
+            queryType: chart
+            relativeTimeRange: { from: 900, to: 0 }
+            model:
+              refId: A
+              queryType: chart
+              chart: stalled
+          - refId: B
+            datasourceUid: __expr__
+            model:
+              refId: B
+              type: threshold
+              expression: A
+              conditions: [{ evaluator: { type: gt, params: [120] } }]
+
       # Seconds since the last sample of each serve that reported in the last hour.
       - uid: finelog-vllm-silent
         title: vLLM telemetry is silent

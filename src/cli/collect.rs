@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
-use finelog_collect::{Collection, Reporter};
+use finelog_collect::{Collection, Reporter, Setting};
 use finelog_model::error::{Error, Result};
 use finelog_model::time::parse_duration;
 use finelog_store::Access;
@@ -14,7 +14,7 @@ use super::trust::Trust;
 
 const SHORTEST_INTERVAL_MS: i64 = 10;
 
-/// Collect a running serve's metrics and scheduler steps
+/// Collect a running serve's metrics and log
 ///
 /// Runs until it is interrupted, or until the log ends if that is a pipe and the only source.
 #[derive(Debug, clap::Args)]
@@ -32,7 +32,7 @@ pub struct Args {
     /// A /metrics endpoint of vLLM or of a Ray node. Repeat it for several: each is its own replica
     #[arg(long, value_name = "URL")]
     scrape: Vec<String>,
-    /// The log of a vLLM with --enable-logging-iteration-details, or - for standard input
+    /// vLLM's log, or - for standard input. With --enable-logging-iteration-details it has every step
     #[arg(long, value_name = "FILE|-")]
     log: Option<PathBuf>,
     /// The time between scrapes
@@ -53,7 +53,17 @@ pub struct Target {
     #[arg(long, value_name = "ID")]
     pub replica: Option<String>,
     #[command(flatten)]
+    pub given: Given,
+    #[command(flatten)]
     trust: Trust,
+}
+
+// The flag that `diagnose` has too.
+#[derive(Debug, clap::Args)]
+pub struct Given {
+    /// A setting of the engine by vLLM's name, such as max_num_seqs=256, for the diagnosis. Repeat it for several
+    #[arg(long = "setting", value_name = "KEY=VALUE", value_parser = Setting::parse, allow_hyphen_values = true)]
+    pub settings: Vec<Setting>,
 }
 
 impl Target {
@@ -65,9 +75,11 @@ impl Target {
 
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
-    let Args { target: Target { to, job, replica, .. }, scrape, log, interval } = args;
+    let Args { target: Target { to, job, replica, given: Given { settings }, .. }, scrape, log, interval } = args;
     let reporter = Reporter::new(super::tell);
-    Collection { to, access, job, replica, endpoints: scrape, log, interval }.run(reporter, interruption()?).await
+    Collection { to, access, job, replica, endpoints: scrape, log, interval, settings }
+        .run(reporter, interruption()?)
+        .await
 }
 
 fn parse_interval(text: &str) -> Result<Duration> {
@@ -78,7 +90,7 @@ fn parse_interval(text: &str) -> Result<Duration> {
 }
 
 /// Ends at the first request to stop. A second one ends the process without waiting for the last write.
-fn interruption() -> Result<impl Future<Output = ()>> {
+pub fn interruption() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
     let mut request = async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };

@@ -34,17 +34,19 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
-    let Args { target: Target { to, job, replica, .. }, files } = args;
-    let now = now_ms();
-    let files = files.into_iter().map(|file| split_time(file, now)).collect::<Result<_>>()?;
+    let Args { target: Target { to, job, replica, given, .. }, files } = args;
+    show(Import { to, access, job, replica, files: with_times(files)?, settings: given.settings }).await
+}
 
+/// Runs `import`, and shows its progress.
+pub async fn show(import: Import) -> Result<()> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {msg}").map_err(Error::internal)?;
     let progress = ProgressBar::no_length().with_style(style);
     let bar = progress.clone();
     let reporter = Reporter::new(move |message| bar.suspend(|| super::tell(message)));
     let printer =
         (!std::io::stderr().is_terminal()).then(|| tokio::spawn(print_progress(progress.clone(), reporter.clone())));
-    let outcome = Import { to, access, job, replica, files }.run(&reporter, &progress).await;
+    let outcome = import.run(&reporter, &progress).await;
     printer.inspect(|printer| printer.abort());
     progress.finish_and_clear();
     outcome
@@ -56,6 +58,11 @@ async fn print_progress(progress: ProgressBar, reporter: Reporter) {
         let (read, all) = (HumanBytes(progress.position()), HumanBytes(progress.length().unwrap_or_default()));
         reporter.note(format!("read {read} of {all}, {}", progress.message()).trim_end_matches([',', ' ']));
     }
+}
+
+pub fn with_times(files: Vec<PathBuf>) -> Result<Vec<(PathBuf, Option<i64>)>> {
+    let now = now_ms();
+    files.into_iter().map(|file| split_time(file, now)).collect()
 }
 
 /// Reads `FILE@TIME`. A file whose own name has an `@` is left whole.

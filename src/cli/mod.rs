@@ -8,6 +8,7 @@ mod import;
 mod metric_flags;
 mod output;
 mod query;
+mod scratch;
 mod simulate;
 mod source;
 mod summary;

@@ -11,11 +11,13 @@ use serde_json::{Value, json};
 use super::output::print_notices;
 use super::trust::{Trust, secret};
 
+pub const SOURCE_VARIABLE: &str = "FINELOG_SOURCE";
+
 #[derive(Debug, clap::Args)]
 pub struct SourceArgs {
     /// A directory, a Parquet file, s3://, gs://, or a Finelog server's http(s):// address
-    #[arg(long, env = "FINELOG_SOURCE")]
-    source: String,
+    #[arg(long, env = SOURCE_VARIABLE, required = true)]
+    pub source: Option<String>,
     /// The one telemetry table to read [default: all that hold vLLM's rows]
     #[arg(long)]
     table: Option<String>,

@@ -406,7 +406,9 @@ def test_compare_has_the_true_rates_in_a_zoomed_range(two_serves):
 
 def test_compare_has_the_time_per_output_token_of_speculative_decoding(view):
     speculative = decoding(engine(running=3), per_request=[[0.02] * 9, [], []], per_token=[[0.06] * 30, [], []])
-    viewer = view(speculative, decoding(engine("/plain"), per_request=[[0.04] * 9, [], []], per_token=[[0.04] * 90, [], []]))
+    viewer = view(
+        speculative, decoding(engine("/plain"), per_request=[[0.04] * 9, [], []], per_token=[[0.04] * 90, [], []])
+    )
     changes = keyed(viewer.look("compare", "Differences"), "change", "measure")
     assert (changes["time_per_output_token_mean"], changes["decode_speed"]) == approx((-0.5, 1))
     (row,) = viewer.look("compare", "Mean time per output token").rows

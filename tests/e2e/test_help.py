@@ -3,7 +3,9 @@
 import pytest
 
 
-@pytest.mark.parametrize("command", ["", "summary", "query", "diagnose", "collect", "import", "demo", "worker", "completions"])
+@pytest.mark.parametrize(
+    "command", ["", "summary", "query", "diagnose", "collect", "import", "demo", "worker", "completions"]
+)
 def test_a_terminal_of_80_columns_breaks_no_example(cli, command):
     def examples(columns):
         return cli.ok(*command.split(), "--help", env={"COLUMNS": str(columns)}).stdout.split("\nExample")[1]

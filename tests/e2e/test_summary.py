@@ -14,7 +14,9 @@ FIRST_TOKEN = "time_to_first_token_seconds"
 def store(tmp_path_factory):
     def serve(job, task, tokens, first_token):
         engine = Engine(job, task).gauge("num_requests_running", [2] * 5).counter("request_success_total", [10] * 4)
-        return engine.counter("generation_tokens_total", [tokens] * 4).histogram(FIRST_TOKEN, [1, 5], [[first_token] * 10] * 4)
+        return engine.counter("generation_tokens_total", [tokens] * 4).histogram(
+            FIRST_TOKEN, [1, 5], [[first_token] * 10] * 4
+        )
 
     engines = [serve("/eval/main", 0, 15_000, 0.5), serve("/eval/main", 1, 3_000, 0.5), serve("/eval/old", 0, 9_000, 2)]
     return write_store(tmp_path_factory.mktemp("serves"), *engines)
@@ -75,7 +77,11 @@ def test_flags_spell_a_metric_query(cli, store):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["--where", "job_id"], "write KEY=VALUE"), (["--function", "sum"], "`sum`"), (["--where", "attempt<x"], "numbers")],
+    [
+        (["--where", "job_id"], "write KEY=VALUE"),
+        (["--function", "sum"], "`sum`"),
+        (["--where", "attempt<x"], "numbers"),
+    ],
 )
 def test_a_wrong_flag_is_named(cli, store, flags, cause):
     assert cause in cli.error("query", "--source", store, "--metric", "generation_tokens_total", *flags)

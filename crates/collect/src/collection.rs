@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use finelog_model::error::{Error, Result};
+use finelog_model::series::DEFAULT_REPLICA;
 use finelog_store::Access;
+use finelog_vllm::settings::Setting;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -16,8 +18,9 @@ use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
 use super::endpoint::Endpoint;
 use super::live_log::{LiveLog, LogSource};
 use super::queue::Queue;
-use super::replica::{DEFAULT_REPLICA, Replica};
+use super::replica::Replica;
 use super::report::{Reporter, Trouble, counted};
+use super::setting_rows;
 
 /// The queue's capacity. It holds about an hour of a serve with 1,000 series, in some 50 MB.
 const QUEUE_ROWS: usize = 250_000;
@@ -37,12 +40,15 @@ pub struct Collection {
     /// The log to follow, where `-` means standard input.
     pub log: Option<PathBuf>,
     pub interval: Duration,
+    /// The settings that the user gave.
+    pub settings: Vec<Setting>,
 }
 
 impl Collection {
     /// Collects until `stop`, or until the log ends if it is the only source. Fails if rows were lost.
     pub async fn run(self, reporter: Reporter, stop: impl Future<Output = ()>) -> Result<()> {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
+        setting_rows::check_given(&self.settings, &reporter)?;
         let endpoints = Endpoint::all(&self.endpoints, &self.job, self.replica.as_deref(), self.interval)?;
         let log = self.log.as_deref().map(LogSource::new).transpose()?;
         let destination = Destination::open(&self.to, &self.access, &reporter).await?;
@@ -53,7 +59,7 @@ impl Collection {
         let writer = tokio::spawn(writer.run(self.interval));
         let mut scrapers: JoinSet<()> = endpoints
             .into_iter()
-            .map(|endpoint| endpoint.scrape_forever(Arc::clone(&queue), reporter.clone()))
+            .map(|endpoint| endpoint.scrape_forever(self.settings.clone(), Arc::clone(&queue), reporter.clone()))
             .collect();
 
         let stopping = Arc::new(AtomicBool::new(false));
@@ -66,7 +72,10 @@ impl Collection {
             let (queue, reporter, stopping) = (Arc::clone(&queue), reporter.clone(), Arc::clone(&stopping));
             // This gets its own thread, because at shutdown the runtime would wait for one that is blocked on a silent
             // pipe.
-            std::thread::spawn(move || log_ended.send(LiveLog::follow(source, replica, queue, &reporter, stopping)));
+            let given = self.settings.clone();
+            std::thread::spawn(move || {
+                log_ended.send(LiveLog::follow(source, replica, given, queue, &reporter, stopping))
+            });
         } else {
             drop(log_ended);
         }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use finelog_model::error::{Error, Result};
+use finelog_model::series::DEFAULT_REPLICA;
+use finelog_vllm::settings::Setting;
 use itertools::Itertools;
 use reqwest::StatusCode;
 use reqwest::header::ACCEPT;
@@ -11,15 +13,15 @@ use tokio::time::MissedTickBehavior;
 use url::{Position, Url};
 use uuid::Uuid;
 
-use super::address;
 use super::lines::Lines;
 use super::queue::Queue;
-use super::replica::{DEFAULT_REPLICA, Replica};
+use super::replica::Replica;
 use super::report::{Reporter, Trouble};
 use super::scrape::{Page, PageReader, Scrape, remove_repeats};
 use super::scrape_clock::ScrapeClock;
 use super::series::SeriesPool;
 use super::snapshots::Snapshots;
+use super::{address, setting_rows};
 
 /// A larger page is refused. Even a Ray node's page is only a few MiB.
 const MAX_PAGE_BYTES: usize = 128 << 20;
@@ -46,7 +48,7 @@ impl Endpoint {
     }
 
     /// Scrapes at each interval, and never returns. A failed scrape is reported and recorded, and the next is tried.
-    pub async fn scrape_forever(self, queue: Arc<Queue>, reporter: Reporter) {
+    pub async fn scrape_forever(self, given: Vec<Setting>, queue: Arc<Queue>, reporter: Reporter) {
         let reporter = reporter.about(address::shown(&self.url));
         let (mut outage, mut flaws) = (Trouble::new(reporter.clone()), Trouble::new(reporter.clone()));
         let mut snapshots = Snapshots::new(self.replica.clone(), reporter.clone());
@@ -72,7 +74,9 @@ impl Endpoint {
                     }
                     // As in Finelog's own collector, samples get the time of the scrape, whatever the page says.
                     samples.iter_mut().for_each(|sample| sample.timestamp_ms = None);
-                    snapshots.scraped(&Scrape { time_ms, samples, oversized }, queue.take_losses())
+                    let mut rows = snapshots.scraped(&Scrape { time_ms, samples, oversized }, queue.take_losses());
+                    rows.extend(setting_rows::of_given(&self.replica, &given, time_ms));
+                    rows
                 }
                 Err(error) => {
                     outage.raise(format!("{error}; trying again at each interval"));
@@ -110,6 +114,15 @@ impl Endpoint {
             }
         }
     }
+}
+
+/// Scrapes each of `addresses` once, and fails if one does not answer with metrics.
+pub async fn probe(addresses: &[String], interval: Duration) -> Result<()> {
+    for endpoint in Endpoint::all(addresses, "probe", None, interval)? {
+        let fetched = endpoint.fetch(&mut ScrapeClock::new(Reporter::new(drop))).await;
+        fetched.map_err(|error| error.within(address::shown(&endpoint.url)))?;
+    }
+    Ok(())
 }
 
 fn timeout(interval: Duration) -> Duration {

@@ -6,21 +6,24 @@ use std::path::PathBuf;
 
 use chrono::Local;
 use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::series::DEFAULT_REPLICA;
 use finelog_model::time::{AbsurdTime, format_time, now_ms};
 use finelog_store::Access;
+use finelog_vllm::settings::Setting;
 use indicatif::ProgressBar;
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
-use super::file_name;
 use super::import_paths::{self, InputFile};
-use super::replica::{DEFAULT_REPLICA, Replica};
+use super::log_origin::LogEnd;
+use super::log_rows::{LineCounts, LogRows};
+use super::replica::Replica;
 use super::report::{Flaw, Reporter, counted};
 use super::row::Row;
 use super::saved_file::{self, Content, LogFile};
 use super::saved_scrapes::{self, FileTimes, SavedScrape};
 use super::series::SeriesPool;
 use super::snapshots::{Losses, Snapshots};
-use super::steps::{LogEnd, StepRows};
+use super::{file_name, setting_rows};
 
 /// How many times a write to a busy or absent server is tried again. The delays add up to about 16 s.
 const RETRIES: u32 = 6;
@@ -32,6 +35,8 @@ pub struct Import {
     pub replica: Option<String>,
     /// The files and directories to import, each with the time that the user gave it after `@`.
     pub files: Vec<(PathBuf, Option<i64>)>,
+    /// The settings that the user gave.
+    pub settings: Vec<Setting>,
 }
 
 struct SavedLog {
@@ -54,42 +59,39 @@ impl Import {
     /// Returns a sentence that says what was imported.
     async fn import(self, reporter: &Reporter, progress: &ProgressBar) -> Result<String> {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
+        setting_rows::check_given(&self.settings, reporter)?;
         let files = import_paths::expand(&self.files, reporter)?;
         progress.set_length(files.iter().filter_map(|file| Some(file.path.metadata().ok()?.len())).sum());
         let (scrapes, logs) = open_files(&files, reporter, progress)?;
         reporter.release();
         let destination = Destination::open(&self.to, &self.access, reporter).await?;
-        let mut output = Output {
-            destination,
-            reporter,
-            progress,
-            rows: Vec::new(),
-            written: 0,
-            repeated: 0,
-            malformed: 0,
-            times: None,
-        };
+        let mut output =
+            Output { destination, reporter, progress, rows: Vec::new(), written: 0, repeated: 0, times: None };
 
         let mut snapshots = Snapshots::new(replica.clone(), reporter.clone());
         for SavedScrape { scrape, .. } in &scrapes {
             output.rows.extend(snapshots.scraped(scrape, Losses::default()));
+            output.rows.extend(setting_rows::of_given(&replica, &self.settings, scrape.time_ms));
             output.flush_if_full().await?;
         }
         output.flush().await?;
-        let mut steps = 0;
+        let (mut steps, mut statuses, mut malformed) = (0, 0, 0);
         for log in logs {
-            steps += output.add_log(log, replica.clone()).await?;
+            let counts = output.add_log(log, replica.clone(), &self.settings).await?;
+            (steps, statuses, malformed) =
+                (steps + counts.steps, statuses + counts.statuses, malformed + counts.malformed_steps);
         }
 
-        let Output { written, repeated, malformed, times, .. } = output;
+        let Output { written, repeated, times, .. } = output;
         reporter.release();
         if malformed > 1 {
             reporter.warn(format!("skipped {} in all", counted(malformed, "malformed step")));
         }
         let (first, last) = times.unwrap_or_default();
         Ok(format!(
-            "imported {} and {}, from {} to {}: wrote {}{}",
+            "imported {}{} and {}, from {} to {}: wrote {}{}",
             counted(scrapes.len() as u64, "scrape"),
+            if statuses > 0 { format!(", {}", counted(statuses, "status line")) } else { String::new() },
             counted(steps, "step"),
             format_time(first),
             format_time(last),
@@ -138,9 +140,10 @@ fn open_files(
                 }
                 logs.push(SavedLog { name, file, end: given_ms.map_or(LogEnd::Modified(modified_ms), LogEnd::Given) });
             }
-            (Content::Nothing, _) => {
-                reporter.warn_of(Flaw::NoContent, "skipped, since it has neither metrics nor scheduler steps")
-            }
+            (Content::Nothing, _) => reporter.warn_of(
+                Flaw::NoContent,
+                "skipped, since it has neither metrics nor vLLM's status lines, steps or settings",
+            ),
             (Content::Other(advice), _) if is_found => {
                 reporter.warn_of(Flaw::OtherFormat, format!("skipped, since {advice}"))
             }
@@ -150,7 +153,7 @@ fn open_files(
     if logs.is_empty() && scrapes.iter().all(|saved| saved.scrape.samples.is_empty()) {
         return Err(Error::invalid(
             "nothing to import: give saved /metrics pages of vLLM or Ray, \
-             or the log of a vLLM that ran with --enable-logging-iteration-details",
+             or a log with vLLM's status lines (`Avg prompt throughput: ...`) or those of --enable-logging-iteration-details",
         ));
     }
     if let Some(warning) = saved_scrapes::order(&mut scrapes)? {
@@ -185,35 +188,38 @@ struct Output<'a> {
     rows: Vec<Row>,
     written: u64,
     repeated: u64,
-    malformed: u64,
     /// The times of the earliest and the latest row so far.
     times: Option<(i64, i64)>,
 }
 
 impl Output<'_> {
-    /// Imports one log and returns its number of steps. A log shares no write with other files, so that importing it
-    /// again sends a server the same requests.
-    async fn add_log(&mut self, SavedLog { name, mut file, end }: SavedLog, replica: Replica) -> Result<u64> {
-        let reporter = self.reporter.about(&name);
-        let mut steps = StepRows::new(replica, end, reporter).knowing(std::mem::take(&mut file.replicas));
-        let before = self.written + self.repeated;
+    /// Imports one log. It shares no write with other files, so that importing it again sends a server the same requests.
+    async fn add_log(&mut self, log: SavedLog, replica: Replica, given: &[Setting]) -> Result<LineCounts> {
+        let SavedLog { name, mut file, end } = log;
+        let replicas = std::mem::take(&mut file.replicas);
+        let mut rows = LogRows::new(replica, end, replicas, given.to_vec(), self.reporter.about(&name));
         let outcome = loop {
-            match file.next_line(|line| steps.read(line, &mut self.rows)) {
+            match file.next_line(|line| rows.read(line, &mut self.rows)) {
                 Ok(true) => self.flush_if_full().await?,
                 end => break end,
             }
         };
         self.flush().await?;
-        let count = self.written + self.repeated - before;
-        let malformed = counted(steps.malformed(), "malformed step");
-        self.malformed += steps.malformed();
+        let LineCounts { steps, statuses, settings, malformed_steps, skipped_statuses } = rows.counts;
+        let either = |steps: u64, step: &str, statuses: u64, status: &str| {
+            if steps > 0 { counted(steps, step) } else { counted(statuses, status) }
+        };
         match outcome {
-            Err(error) if count == 0 => Err(error.within(name)),
+            Err(error) if steps + statuses == 0 => Err(error.within(name)),
             Err(error) => {
-                Err(Error::source(format!("{name}: {error}; imported the {} before that", counted(count, "step"))))
+                let imported = either(steps, "step", statuses, "status line");
+                Err(Error::source(format!("{name}: {error}; imported the {imported} before that")))
             }
-            Ok(_) if count == 0 => Err(Error::invalid(format!("{name}: it has {malformed} and no others"))),
-            Ok(_) => Ok(count),
+            Ok(_) if steps + statuses + settings == 0 => {
+                let skipped = either(malformed_steps, "malformed step", skipped_statuses, "unreadable status line");
+                Err(Error::invalid(format!("{name}: it has {skipped} and no others")))
+            }
+            Ok(_) => Ok(rows.counts),
         }
     }
 

@@ -5,12 +5,12 @@
 //! └──────────────── Ray ──────────────────┘ └────── engine ──────┘      └──── time ──┘               └── step ──
 //! ```
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::text::{excerpt, pattern, without_colour};
+use super::log_line::plain;
+use super::text::{excerpt, pattern};
 
 const MARK: &str = "Iteration(";
 
@@ -48,10 +48,9 @@ pub fn parse_line(line: &str) -> Vec<Result<Iteration, String>> {
     if !line.contains(MARK) {
         return Vec::new();
     }
-    let line = flatten_json(line).map_or(Cow::Borrowed(line), Cow::Owned);
     let mut found = Vec::new();
     // Progress bars end their lines with a carriage return alone.
-    for line in without_colour(&line).split('\r') {
+    for line in plain(line, MARK).split('\r') {
         let mut parts = line.split(MARK);
         let mut prefix = parts.next().unwrap_or_default();
         for part in parts {
@@ -69,16 +68,6 @@ pub fn parse_line(line: &str) -> Vec<Result<Iteration, String>> {
         }
     }
     found
-}
-
-/// A JSON record, such as Docker's, as plain text: its other fields, then the message.
-fn flatten_json(line: &str) -> Option<String> {
-    let line = Some(line).filter(|line| line.starts_with('{'))?;
-    let record: serde_json::Map<String, serde_json::Value> = serde_json::from_str(line).ok()?;
-    let (messages, mut fields): (Vec<&str>, Vec<&str>) =
-        record.values().filter_map(|value| value.as_str()).partition(|text| text.contains(MARK));
-    fields.push(messages.first()?.trim_end());
-    Some(fields.join(" "))
 }
 
 /// Parses the step at the start of `rest`. It leaves `rest` after the step, or at the place where parsing failed.

@@ -3,9 +3,11 @@
 //! ```text
 //!  endpoint ─┐  exposition, scrape ─> snapshots ─┐  queue   ┌─> directory ─> segment
 //! saved_file ┤                                   ├─> rows ──┤
-//!  live_log ─┘  iteration, log_clock ─> steps ───┘          └─> ingest (a Finelog server)
+//!  live_log ─┘  log_rows ────────────────────────┘          └─> ingest (a Finelog server)
 //! ```
 //!
+//! `log_rows` reads three kinds of line: `iteration` into `steps`, `status` into `status_rows`, and `settings_line` into
+//! `setting_rows`.
 //! `collection` and `import` join these parts, for sources that are running and for files.
 
 mod address;
@@ -22,6 +24,9 @@ mod iteration;
 mod lines;
 mod live_log;
 mod log_clock;
+mod log_line;
+mod log_origin;
+mod log_rows;
 mod queue;
 mod ray_replicas;
 mod replica;
@@ -33,8 +38,12 @@ mod scrape;
 mod scrape_clock;
 mod segment;
 mod series;
+mod setting_rows;
+mod settings_line;
 pub mod simulate;
 mod snapshots;
+mod status;
+mod status_rows;
 mod steps;
 mod stored_segment;
 mod tail;
@@ -42,6 +51,8 @@ mod text;
 mod zeros;
 
 pub use collection::Collection;
+pub use endpoint::probe;
+pub use finelog_vllm::settings::Setting;
 pub use import::Import;
 pub use report::Reporter;
 pub use row::{Kind, Row, labels_json};

@@ -1,4 +1,4 @@
-//! Follows a log that is being written, and queues its steps.
+//! Follows a log that is being written, and queues its rows.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,12 +9,15 @@ use std::time::{Duration, Instant};
 
 use finelog_model::error::{Error, Result};
 use finelog_model::time::{format_duration, now_ms};
+use finelog_vllm::settings::Setting;
 
 use super::lines::Lines;
+use super::log_origin::LogEnd;
+use super::log_rows::LogRows;
 use super::queue::Queue;
+use super::ray_replicas::RayReplicas;
 use super::replica::Replica;
 use super::report::{Reporter, Trouble};
-use super::steps::{LogEnd, StepRows};
 use super::tail::{Growth, Tail};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -51,13 +54,12 @@ impl LogSource {
 }
 
 pub struct LiveLog {
-    steps: StepRows,
+    rows: LogRows,
     lines: Lines,
     queue: Arc<Queue>,
     reporter: Reporter,
     stopping: Arc<AtomicBool>,
-    has_steps: bool,
-    /// When a step first seemed to be from another zone, and by how much.
+    /// When a line first seemed to be from another zone, and by how much.
     lag: Option<(Instant, i64)>,
     warned_of_zone: bool,
 }
@@ -67,23 +69,23 @@ impl LiveLog {
     pub fn follow(
         source: LogSource,
         replica: Replica,
+        given: Vec<Setting>,
         queue: Arc<Queue>,
         reporter: &Reporter,
         stopping: Arc<AtomicBool>,
     ) -> Result<()> {
         let name = source.name();
         let reporter = reporter.about(&name);
-        let steps = StepRows::new(replica, LogEnd::Now, reporter.clone());
+        let rows = LogRows::new(replica, LogEnd::Now, RayReplicas::default(), given, reporter.clone());
         let lines = Lines::default();
-        let mut log =
-            Self { steps, lines, queue, reporter, stopping, has_steps: false, lag: None, warned_of_zone: false };
+        let mut log = Self { rows, lines, queue, reporter, stopping, lag: None, warned_of_zone: false };
         let outcome = match source {
             LogSource::StandardInput => log.follow_pipe(io::stdin().lock()),
             LogSource::Pipe(path) => File::open(path).map_err(cannot_read).and_then(|pipe| log.follow_pipe(pipe)),
             LogSource::File(path) => log.follow_file(Tail::new(path)),
         };
-        if !log.has_steps {
-            log.reporter.warn("the log had no steps: start vLLM with --enable-logging-iteration-details");
+        if log.rows.counts.steps + log.rows.counts.statuses == 0 {
+            log.reporter.warn("the log had no steps and no status lines: for steps, start vLLM with --enable-logging-iteration-details");
         }
         outcome.map_err(|error| error.within(name))
     }
@@ -100,13 +102,13 @@ impl LiveLog {
                 Ok(0) => {
                     self.lines.close();
                     self.reporter.note("the log has ended");
-                    return self.queue_steps();
+                    return self.queue_rows();
                 }
                 Ok(count) => self.lines.push(&buffer[..count]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(cannot_read(error)),
             }
-            self.queue_steps()?;
+            self.queue_rows()?;
         }
     }
 
@@ -122,12 +124,12 @@ impl LiveLog {
                 Ok(Growth::Bytes(count)) => {
                     trouble.clear("reading the log");
                     self.lines.push(&buffer[..count]);
-                    self.queue_steps()?;
+                    self.queue_rows()?;
                     continue;
                 }
                 Ok(Growth::Rotated) => {
                     self.lines.close();
-                    self.queue_steps()?;
+                    self.queue_rows()?;
                     self.lines = Lines::default();
                     self.reporter.note("the log was rotated; reading the new one from its start");
                     continue;
@@ -147,15 +149,20 @@ impl LiveLog {
         std::thread::sleep(POLL / 10);
     }
 
-    fn queue_steps(&mut self) -> Result<()> {
-        let mut rows = Vec::new();
+    fn queue_rows(&mut self) -> Result<()> {
+        let (mut rows, before) = (Vec::new(), self.rows.counts);
         while let Some(line) = self.lines.next_line() {
-            self.steps.read(line, &mut rows)?;
+            self.rows.read(line, &mut rows)?;
+        }
+        let counts = self.rows.counts;
+        for (kind, before, now) in
+            [("scheduler steps", before.steps, counts.steps), ("status lines", before.statuses, counts.statuses)]
+        {
+            if before == 0 && now > 0 {
+                self.reporter.note(format!("found {kind}"));
+            }
         }
         if let Some(last) = rows.last() {
-            if !std::mem::replace(&mut self.has_steps, true) {
-                self.reporter.note("found scheduler steps");
-            }
             self.check_zone(now_ms() - last.timestamp_ms);
         }
         self.queue.push(rows);

@@ -8,9 +8,6 @@ use uuid::Uuid;
 use super::ingest::MAX_TEXT_BYTES;
 use super::row::{Kind, Row, labels_json};
 
-/// The name of a job's only replica.
-pub const DEFAULT_REPLICA: &str = "0";
-
 static SERVICE: LazyLock<Arc<str>> = LazyLock::new(|| "vllm".into());
 static NO_BATCH: LazyLock<Arc<str>> = LazyLock::new(|| "".into());
 

@@ -10,6 +10,7 @@ pub enum Flaw {
     ChangedLabel,
     DeduplicatedLines,
     ForeignLine,
+    MalformedStatus,
     MalformedStep,
     MetricsInLog,
     MixedServes,

@@ -1,5 +1,6 @@
 //! Opens a saved file, plain or gzipped, and tells from its content whether it is a scrape or a log.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -10,13 +11,16 @@ use finelog_vllm::spelling::PREFIXES;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
-use super::iteration;
 use super::lines::{Line, Lines};
 use super::ray_replicas::RayReplicas;
 use super::scrape::{Page, PageReader};
 use super::series::SeriesPool;
+use super::{iteration, settings_line, status};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+/// At most this much of a log is kept in memory, from its first settings on, while its replicas' names are looked for.
+const MAX_HEAD_BYTES: usize = 4 << 20;
 
 /// How other files begin that people may take for an input, and what to do with each.
 const OTHER_FORMATS: [(&[u8], &str); 5] = [
@@ -30,26 +34,27 @@ const OTHER_FORMATS: [(&[u8], &str); 5] = [
 pub enum Content {
     Scrapes(Page),
     Log(LogFile),
-    /// The file has neither metrics nor steps, like a log from a quiet hour.
+    /// The file has no metrics and no line that a log is read for, like a log from a quiet hour.
     Nothing,
     /// The file is in a format that is not read. The text says what to do with it.
     Other(&'static str),
 }
 
-/// A log that has been read as far as its first step.
+/// A log that has been read as far as its first step or status line.
 pub struct LogFile {
-    /// Whether the lines before the first step look like metrics.
+    /// Whether the lines before that look like metrics.
     pub has_metrics: bool,
-    /// The replicas that the lines before the first step name.
+    /// The replicas that the lines before that name.
     pub replicas: RayReplicas,
-    first: Option<(u64, Vec<u8>, bool)>,
+    /// The lines that have been read, from the first that gives rows.
+    head: VecDeque<(u64, Vec<u8>, bool)>,
     rest: FileLines,
 }
 
 impl LogFile {
     /// Calls `each` with the next line. Returns false at the end of the file.
     pub fn next_line(&mut self, each: impl FnOnce(Line<'_>) -> Result<()>) -> Result<bool> {
-        if let Some((number, bytes, overlong)) = self.first.take() {
+        if let Some((number, bytes, overlong)) = self.head.pop_front() {
             return each(Line { number, bytes: &bytes, overlong }).map(|()| true);
         }
         self.rest.next_line()?.map_or(Ok(false), |line| each(line).map(|()| true))
@@ -71,19 +76,30 @@ pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Resul
     let (mut reader, mut replicas) = (PageReader::default(), RayReplicas::default());
     // Whether the file is meant as a scrape, so that what is wrong with it is worth an error.
     let mut meant = false;
+    let (mut head, mut head_bytes, mut is_log) = (VecDeque::new(), 0, false);
     while let Some(line) = lines.next_line()? {
-        // A step makes the file a log, since a log's other lines can hold anything, even a page of metrics.
+        // One such line makes the file a log, since a log's other lines can hold anything, even a page of metrics.
         let text = String::from_utf8_lossy(line.bytes);
-        let (steps, has_metrics) = (iteration::parse_line(&text), reader.is_metrics());
-        if steps.iter().any(|step| step.is_ok() || !has_metrics) {
-            let first = Some((line.number, line.bytes.to_vec(), line.overlong));
-            return Ok((Content::Log(LogFile { has_metrics, replicas, first, rest: lines }), modified_ms));
+        let steps = iteration::parse_line(&text).into_iter().map(|step| step.is_ok());
+        let mut are_whole = steps.chain(status::parse_line(&text).map(|(_, status)| status.is_some()));
+        is_log = are_whole.any(|is_whole| is_whole || !reader.is_metrics());
+        if is_log || !head.is_empty() || settings_line::parse_line(&text).is_some() {
+            head.push_back((line.number, line.bytes.to_vec(), line.overlong));
+            head_bytes += line.bytes.len() + 1;
+        }
+        if is_log || head_bytes > MAX_HEAD_BYTES {
+            break;
         }
         let starts_with = |start: &str| line.bytes.starts_with(start.as_bytes());
         meant |= (line.number == 1 && (starts_with("<") || starts_with("# HELP ")))
             || PREFIXES.iter().any(|prefix| starts_with(prefix));
         replicas.read(&text);
         reader.read(line);
+    }
+    // Settings alone make a log only of a file that has no metrics.
+    if is_log || head_bytes > MAX_HEAD_BYTES || (!head.is_empty() && !reader.is_metrics()) {
+        let log = LogFile { has_metrics: reader.is_metrics(), replicas, head, rest: lines };
+        return Ok((Content::Log(log), modified_ms));
     }
     let content = if meant || reader.is_metrics() { Content::Scrapes(reader.finish(pool)?) } else { Content::Nothing };
     Ok((content, modified_ms))

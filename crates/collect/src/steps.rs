@@ -1,4 +1,4 @@
-//! Turns the lines of one log into step rows.
+//! Turns the scheduler steps of one log into rows.
 //!
 //! A row depends only on the replica and the lines of its own second, never on the file. So a step is
 //! the same row when its log is read again, renamed, gzipped or longer. The one exception is the label `ReplicaId`,
@@ -6,50 +6,25 @@
 
 use std::sync::Arc;
 
-use chrono::Local;
 use finelog_model::error::{Error, Result};
-use finelog_model::time::{AbsurdTime, format_time, now_ms};
 use foldhash::HashMap;
 
-use super::iteration::{self, Engine, Iteration, LoggedStep};
-use super::lines::Line;
-use super::log_clock::Clock;
-use super::ray_replicas::RayReplicas;
+use super::iteration::{Engine, Iteration, LoggedStep};
+use super::log_origin::{LogEnd, Origins, labels};
 use super::replica::Replica;
 use super::report::{Flaw, Reporter};
-use super::row::{Kind, Row, labels_json};
-
-/// After this many malformed steps, a warning is given only each time their number reaches a power of two.
-const MALFORMED_LINES_SHOWN: u64 = 10;
+use super::row::{Kind, Row};
 
 /// No engine restarts this often in one second, so this many restarts mean that several serves share the log.
 const RESTARTS_OF_MIXED_ENGINES: i64 = 3;
 
-/// When a log ends. That settles the year of its times, and stands in where a line has none.
-#[derive(Debug, Clone, Copy)]
-pub enum LogEnd {
-    /// The log is being written.
-    Now,
-    /// The user gave this time.
-    Given(i64),
-    /// The file's modification time. It changes as the file grows, so it cannot be a step's time.
-    Modified(i64),
-}
-
 pub struct StepRows {
     replica: Replica,
     reporter: Reporter,
-    end: LogEnd,
     name: Arc<str>,
     engines: HashMap<Engine, EngineLog>,
-    replicas: RayReplicas,
-    /// The last line's prefix, with its engine and time. The lines of one second share a prefix, so it is parsed once.
-    known_prefix: Option<(String, Engine, Option<i64>)>,
-    previous_ms: Option<i64>,
-    malformed: u64,
     warned_of_ray: bool,
     warned_of_mixing: bool,
-    warned_of_time: bool,
 }
 
 /// The latest steps of one engine.
@@ -66,95 +41,43 @@ struct EngineLog {
 }
 
 impl StepRows {
-    pub fn new(replica: Replica, end: LogEnd, reporter: Reporter) -> Self {
-        Self {
-            replica,
-            reporter,
-            end,
-            name: "iteration".into(),
-            engines: HashMap::default(),
-            replicas: RayReplicas::default(),
-            known_prefix: None,
-            previous_ms: None,
-            malformed: 0,
-            warned_of_ray: false,
-            warned_of_mixing: false,
-            warned_of_time: false,
-        }
+    pub fn new(replica: Replica, reporter: Reporter) -> Self {
+        let (name, engines) = ("iteration".into(), HashMap::default());
+        Self { replica, reporter, name, engines, warned_of_ray: false, warned_of_mixing: false }
     }
 
-    /// Starts with what the lines before the first step said of Ray's replicas.
-    pub fn knowing(self, replicas: RayReplicas) -> Self {
-        Self { replicas, ..self }
+    /// Lets the engines of a Ray actor that has become another replica take its name.
+    pub fn forget(&mut self, actor: &str) {
+        self.engines.retain(|engine, _| engine.ray_actor.as_deref() != Some(actor));
     }
 
-    /// Adds the line's steps to `rows`. A malformed step is reported and skipped: logs do get torn lines.
-    pub fn read(&mut self, line: Line<'_>, rows: &mut Vec<Row>) -> Result<()> {
-        let text = String::from_utf8_lossy(line.bytes);
-        let found = iteration::parse_line(&text);
-        if found.is_empty() {
-            if let Some(actor) = self.replicas.read(&text) {
-                self.engines.retain(|engine, _| engine.ray_actor.as_ref() != Some(&actor));
-            }
-        } else if line.overlong {
-            self.reporter.warn_of(
-                Flaw::OverlongLine,
-                format!("line {}: it is longer than 1 MiB, so only its end was read", line.number),
-            );
-        }
-        for iteration in found {
-            match iteration {
-                Ok(iteration) => {
-                    rows.push(self.row(iteration).map_err(|error| error.within(format!("line {}", line.number)))?)
-                }
-                Err(cause) => {
-                    self.malformed += 1;
-                    if self.malformed <= MALFORMED_LINES_SHOWN || self.malformed.is_power_of_two() {
-                        self.reporter.warn_of(
-                            Flaw::MalformedStep,
-                            format!("line {}: {cause}; skipped ({} so far)", line.number, self.malformed),
-                        );
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// How many steps could not be read.
-    pub fn malformed(&self) -> u64 {
-        self.malformed
-    }
-
-    fn row(&mut self, Iteration { prefix, step, deduplicated }: Iteration) -> Result<Row> {
+    /// The row of a step that `engine` logged at `logged_ms`.
+    pub fn row(
+        &mut self,
+        &Iteration { step, deduplicated, .. }: &Iteration,
+        engine: &Engine,
+        logged_ms: Option<i64>,
+        origins: &mut Origins,
+    ) -> Result<Row> {
         if deduplicated && !std::mem::replace(&mut self.warned_of_ray, true) {
             self.reporter.warn_of(
                 Flaw::DeduplicatedLines,
                 "Ray left out similar lines, so steps are missing: start it with RAY_DEDUP_LOGS=0",
             );
         }
-        let (engine, logged_ms) = self.interpret(prefix);
-        let second_ms = match (logged_ms, self.end) {
+        let second_ms = match (logged_ms, origins.end) {
             (Some(ms), _) | (None, LogEnd::Given(ms)) => ms,
-            (None, LogEnd::Now) => now_ms() / 1000 * 1000,
-            (None, LogEnd::Modified(_)) => self.previous_ms.ok_or_else(|| {
+            (None, _) => origins.previous_ms.ok_or_else(|| {
                 Error::invalid("the step has no time such as `03-14 09:26:53`: give the log one, as FILE@TIME")
             })?,
         };
-        if self.previous_ms.replace(second_ms) != Some(second_ms) {
-            self.check_time(second_ms);
-        }
+        origins.note(second_ms);
 
-        let log = self.engines.entry(engine).or_insert_with_key(|Engine { index, ray_actor, rust_frontend }| {
-            let labels = |replica: Option<&str>| {
-                let index = index.to_string();
-                let labels = [("engine", index.as_str()), ("metric_source", "vllm")];
-                labels_json(labels.into_iter().chain(replica.map(|replica| ("ReplicaId", replica))))
-            };
-            let actor = ray_actor.as_deref();
+        let log = self.engines.entry(engine.clone()).or_insert_with(|| {
+            let index = engine.index.to_string();
             EngineLog {
-                attributes_json: labels(actor.map(|actor| self.replicas.id_of(actor).unwrap_or(actor))),
-                identity: labels(actor.or(rust_frontend.as_deref())),
+                attributes_json: labels(&index, origins.ray_replica(engine)),
+                identity: labels(&index, engine.ray_actor.as_deref().or(engine.rust_frontend.as_deref())),
                 second_ms: i64::MIN,
                 restarts: 0,
                 step: None,
@@ -182,34 +105,6 @@ impl StepRows {
             ..self.replica.row(second_ms + log.restarts, Kind::Event, name, attributes_json)
         })
     }
-
-    fn check_time(&mut self, ms: i64) {
-        if let Some(absurd) = AbsurdTime::of(ms, now_ms())
-            && !std::mem::replace(&mut self.warned_of_time, true)
-        {
-            let message = format!(
-                "a step's time, {}, is {absurd}: a line without a year takes it from the time at which the log ends, \
-                 which import takes as FILE@TIME",
-                format_time(ms)
-            );
-            self.reporter.warn_of(Flaw::AbsurdTime, message);
-        }
-    }
-
-    fn interpret(&mut self, prefix: String) -> (Engine, Option<i64>) {
-        let (prefix, engine, time) =
-            self.known_prefix.take().filter(|(known, ..)| *known == prefix).unwrap_or_else(|| {
-                let end_ms = match self.end {
-                    LogEnd::Now => now_ms(),
-                    LogEnd::Given(ms) | LogEnd::Modified(ms) => ms,
-                };
-                let time = Clock { zone: Local, end_ms, previous_ms: self.previous_ms }.read(&prefix);
-                let engine = Engine::named_in(&prefix);
-                (prefix, engine, time)
-            });
-        self.known_prefix = Some((prefix, engine.clone(), time));
-        (engine, time)
-    }
 }
 
 /// Writes a step as JSON that is compact and sorted by key, as a Finelog server stores a body.
@@ -227,6 +122,7 @@ mod tests {
 
     use super::*;
     use crate::lines::for_each_line;
+    use crate::log_rows::LogRows;
 
     /// A step's line at `second` past 2026-03-14T09:26:00Z.
     fn logged(second: u32, index: i64) -> String {
@@ -238,7 +134,7 @@ mod tests {
 
     fn read(log: &str, end: LogEnd) -> Result<(Vec<Row>, Vec<String>)> {
         let (reporter, messages) = Reporter::recording();
-        let mut steps = StepRows::new(Replica::new("job", "0").unwrap(), end, reporter);
+        let mut steps = LogRows::new(Replica::new("job", "0").unwrap(), end, Default::default(), Vec::new(), reporter);
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
         for_each_line(log, |line| outcome = outcome.clone().and_then(|()| steps.read(line, &mut rows)));
         outcome.map(|()| (rows, messages.try_iter().collect()))

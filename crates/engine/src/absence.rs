@@ -77,7 +77,13 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
         let hint = if is_optional && is_forwarded { " Finelog does not forward it by default." } else { "" };
         return Ok(format!(" The serve is reporting, but not this family.{hint}"));
     }
-    for name in [metric, HEARTBEAT].into_iter().dedup() {
+    let logged = catalogue::logged_name(HEARTBEAT).unwrap_or(HEARTBEAT);
+    if !sightings(context, Some(logged), filters, range).await?.is_empty() {
+        return Ok(
+            " The serve has only its log's status lines, which do not give this. Scrape its /metrics too.".into()
+        );
+    }
+    for name in [metric, HEARTBEAT, logged].into_iter().dedup() {
         // Outside the range a damaged file is no reason to fail.
         let Ok(sightings) = sightings(context, Some(name), filters, TimeRange::ALL).await else {
             return Ok(String::new());

@@ -13,7 +13,7 @@ use finelog_model::read::{Selector, SeriesReader, Sighting};
 use finelog_model::time::TimeRange;
 use finelog_model::unit::Unit;
 use finelog_vllm::catalogue::{self, MetricType};
-use finelog_vllm::spelling;
+use finelog_vllm::{settings, spelling};
 use serde::Serialize;
 
 use crate::context::Context;
@@ -68,7 +68,16 @@ pub async fn metrics(context: &Context, filters: &[Filter], range: TimeRange) ->
 
 async fn selected(context: &Context, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<Sighting>> {
     let metric = spelling::resolve(query.metric.trim()).canonical;
-    sightings(context, Some(metric.as_str()).filter(|metric| !metric.is_empty()), &query.filters, range).await
+    let mut seen =
+        sightings(context, Some(metric.as_str()).filter(|metric| !metric.is_empty()), &query.filters, range).await?;
+    // The log stands in for a job that has no scrapes.
+    if let Some(name) = catalogue::logged_name(&metric) {
+        let mut logged = sightings(context, Some(name), &query.filters, range).await?;
+        let scraped: BTreeSet<&str> = seen.iter().map(|seen| seen.series.label("job_id")).collect();
+        logged.retain(|seen| !scraped.contains(seen.series.label("job_id")));
+        seen.append(&mut logged);
+    }
+    Ok(seen)
 }
 
 pub async fn label_keys(context: &Context, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
@@ -85,9 +94,10 @@ pub async fn label_values(context: &Context, query: &LabelValuesQuery, range: Ti
         return Err(Error::invalid("the query names no label: set its key, for example to job_id"));
     }
     let mut sightings = selected(context, query, range).await?;
-    // The collector's own rows name a task and no engine, so their `replica` is not one of the serve's.
+    // The collector's own rows, and settings, name a task and no engine, so their `replica` is not one of the serve's.
     if query.key == "replica" && query.metric.trim().is_empty() {
-        sightings.retain(|seen| !catalogue::is_about_collector(&seen.series.name));
+        sightings
+            .retain(|seen| !catalogue::is_about_collector(&seen.series.name) && seen.series.name != settings::METRIC);
     }
     let values = sightings.iter().map(|seen| seen.series.label(&query.key)).filter(|value| !value.is_empty());
     Ok(values.collect::<BTreeSet<_>>().into_iter().map(String::from).collect())

@@ -11,11 +11,14 @@ use finelog_model::error::{Error, Result};
 use finelog_model::labels::Filter;
 use finelog_model::limits::MAX_POINTS;
 use finelog_model::notice::{Code, Notice};
+use finelog_model::read::SeriesReader;
 use finelog_model::time::{Step, TimeRange, format_duration};
 use finelog_sql::{Rows, Views};
+use finelog_vllm::catalogue;
 use futures::FutureExt;
 
 use crate::context::Context;
+use crate::logged::{self, Logged};
 use crate::route::{Place, Reads};
 use crate::{absence, expansion};
 
@@ -45,7 +48,7 @@ pub struct Evaluated {
     /// Why the answer is empty, if the samples in the range tell.
     why_empty: Option<Notice>,
     /// Pays for `lines`.
-    _memory: Reservation,
+    memory: Reservation,
 }
 
 impl Evaluated {
@@ -124,9 +127,48 @@ impl<'a> Question<'a> {
         }
     }
 
+    /// A serve, or the whole selection, that has no line from scrapes gets one from its log.
     pub async fn evaluate(&self, context: &Context) -> Result<Evaluated> {
+        let mut scraped = self.of_scrapes(context).await?;
+        let is_empty = scraped.lines.lines.is_empty();
+        if !is_empty && !scraped.plan.group_by.iter().any(|key| key == "job_id") {
+            return Ok(scraped);
+        }
+        let asked_step = scraped.plan.step.unwrap_or(self.asked_step);
+        let widening = if is_empty { self.widening } else { Widening::Never };
+        let again = Self { metric: self.metric.clone(), asked_step, widening, ..*self };
+        let Some(mut logged) = again.of_log(context).boxed().await? else { return Ok(scraped) };
+        if is_empty {
+            logged.notices.extend(scraped.plan.unused_options(self.query));
+            return Ok(logged);
+        }
+        let known: BTreeSet<&Vec<String>> = scraped.lines.lines.iter().map(|line| &line.labels).collect();
+        logged.lines.lines.retain(|line| !known.contains(&line.labels));
+        if !logged.lines.lines.is_empty() {
+            scraped.memory.grow(logged.lines.bytes())?;
+            scraped.lines.lines.append(&mut logged.lines.lines);
+            scraped.lines.sort(&scraped.plan);
+            context.budget.limits().check_answer(scraped.lines.lines.len(), scraped.lines.points())?;
+            scraped.notices.append(&mut logged.notices);
+        }
+        Ok(scraped)
+    }
+
+    /// The answer from the log's status lines where no scrape covers them, if that has any line.
+    pub async fn of_log(&self, context: &Context) -> Result<Option<Evaluated>> {
+        let Some(stored_name) = catalogue::logged_name(&self.metric) else { return Ok(None) };
+        let Some(logged) = Logged::read(context, self.filters(), self.scan()).await? else { return Ok(None) };
+        let (plan, _, mut lines) = self.fold(context, &logged.reader).await?;
+        lines.sort(&plan);
+        context.budget.limits().check_answer(lines.lines.len(), lines.points())?;
+        let (plan, memory) = (Plan { metric: stored_name.to_owned(), ..plan }, context.budget.reserve(lines.bytes())?);
+        let evaluated = Evaluated { plan, lines, notices: vec![logged::notice(&self.metric)], why_empty: None, memory };
+        Ok(Some(evaluated).filter(|evaluated| !evaluated.lines.lines.is_empty()))
+    }
+
+    async fn of_scrapes(&self, context: &Context) -> Result<Evaluated> {
         let compute = |place: Place| match place.views() {
-            Views::Native => self.fold(context).boxed(),
+            Views::Native => self.fold(context, &context.reader).boxed(),
             Views::Plain => self.run_as_sql(context, place).boxed(),
         };
         let (plan, survey, mut lines) = context.shared.router.run(Reads::Deltas(self.scan()), compute).await?;
@@ -146,12 +188,12 @@ impl<'a> Question<'a> {
             ));
         }
         let memory = context.budget.reserve(lines.bytes())?;
-        Ok(Evaluated { why_empty: survey.why_empty(&plan), plan, lines, notices, _memory: memory })
+        Ok(Evaluated { why_empty: survey.why_empty(&plan), plan, lines, notices, memory })
     }
 
-    async fn fold(&self, context: &Context) -> Result<(Plan, Survey, BareLines)> {
+    async fn fold(&self, context: &Context, reader: &dyn SeriesReader) -> Result<(Plan, Survey, BareLines)> {
         let budget = &context.budget;
-        let input = Input::read(&context.reader, &self.metric, self.filters(), self.scan(), budget).await?;
+        let input = Input::read(reader, &self.metric, self.filters(), self.scan(), budget).await?;
         let mut plan = self.plan(context, &input.forms).await?;
         let (folded, survey) = input.fold(&plan, budget).await?;
         self.widen(&mut plan, &survey);

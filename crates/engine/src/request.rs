@@ -52,7 +52,7 @@ pub struct ChartQuery {
     pub chart: Chart,
     /// The filters. [`Chart::SinceStart`] also takes the metric and its function from here.
     pub selection: MetricQuery,
-    /// For [`Chart::SinceStart`], as in a [`SummaryQuery`].
+    /// For [`Chart::SinceStart`] and [`Chart::Settings`], as in a [`SummaryQuery`].
     pub baseline: Option<String>,
 }
 
@@ -69,6 +69,9 @@ pub enum Chart {
     DecodeSpeed,
     RequestLatency,
     MeanBatchSize,
+    TokenThroughput,
+    Settings,
+    Stalled,
     Restarts,
     Gaps,
     SinceStart,
@@ -119,7 +122,8 @@ impl Request {
     pub fn key(&self) -> String {
         let has_steps = match &self.query {
             Query::Metric(query) => !query.instant,
-            Query::Chart(query) => ![Chart::BatchSize, Chart::Restarts, Chart::Gaps].contains(&query.chart),
+            Query::Chart(query) => ![Chart::BatchSize, Chart::Settings, Chart::Stalled, Chart::Restarts, Chart::Gaps]
+                .contains(&query.chart),
             Query::Sql(_) => true,
             Query::Summary(_) | Query::Diagnose(_) | Query::LabelValues(_) | Query::MetricNames(_) => false,
         };

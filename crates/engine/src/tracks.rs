@@ -16,6 +16,7 @@ use crate::context::Context;
 /// The tracks reach back by the lookback, and on to the end of the range's last scrape. One family is held at a time.
 pub async fn fold<T: Send + 'static>(
     context: &Context,
+    reader: &dyn SeriesReader,
     names: &[&'static str],
     filters: &[Filter],
     range: TimeRange,
@@ -26,7 +27,7 @@ pub async fn fold<T: Send + 'static>(
     let early: Vec<Filter> = filters.iter().filter(|filter| !varies_within_producer(&filter.key)).cloned().collect();
     for own in names.chunk_by(|a, b| family(a) == family(b)) {
         let selector = Selector::new(Some(own.iter().map(ToString::to_string).collect()), early.clone(), scan);
-        let selected = context.reader.select(&selector, &context.budget).await?;
+        let selected = reader.select(&selector, &context.budget).await?;
         let (own, filters, budget, work) = (own.to_vec(), filters.to_vec(), context.budget.clone(), work.clone());
         let is_wanted = move |series: &Series| own.contains(&series.name.as_str()) && series.matches(&filters);
         let mut producers = gather(selected.series, scan);

@@ -43,6 +43,8 @@ pub enum Code {
     Thinned,
     /// A comparison lacks one of its serves, or the start of one.
     Uneven,
+    /// Numbers come from the log's status lines, for want of scrapes.
+    FromLog,
     /// The SQL gave the text itself.
     FromSql,
 
@@ -112,6 +114,7 @@ impl Notice {
             | CoarseWindows
             | Thinned
             | Uneven
+            | FromLog
             | FromSql => Severity::Info,
             ChangingLabel | Interleaved | EstimatedSum | CountedTwice | InfoMetric | UnusedField | UnreadFiles
             | UnreadTable | AbsurdTimes => Severity::Warning,

@@ -15,6 +15,9 @@ use crate::names::{self, Spelling};
 /// Finelog stores no NaN or infinity. In an export they are not samples.
 pub const MAX_MAGNITUDE: f64 = 1e300;
 
+/// The name that `collect` and `import` give a replica if the user gives none.
+pub const DEFAULT_REPLICA: &str = "0";
+
 /// The keys that differ between the series of one producer.
 const VARYING_KEYS: [&str; 3] = ["le", "source_kind", "source_temporality"];
 

@@ -38,6 +38,12 @@ pub struct Stretches {
 impl Stretches {
     /// Those of the samples in `range`. Without a `step`, the whole range is one.
     pub fn of(track: &Track, range: TimeRange, step: Option<Step>) -> Self {
+        Self::in_steps(track, range, |time| range.step_of(time, step))
+    }
+
+    /// The same for steps of any widths. `step_of` gives a number for the step that holds a time, and that step's end.
+    #[inline]
+    pub fn in_steps(track: &Track, range: TimeRange, step_of: impl Fn(i64) -> (i64, i64)) -> Self {
         let (mut all, mut deltas): (Vec<Stretch>, usize) = (Vec::new(), 0);
         let (mut before, mut end) = (0, i64::MIN);
         for (position, (&time, &state)) in track.times.iter().zip(track.states.iter()).enumerate() {
@@ -47,7 +53,7 @@ impl Stretches {
                     Some(stretch) if time < end && stretch.last == before => stretch.last = position,
                     _ => {
                         let start;
-                        (start, end) = range.step_of(time, step);
+                        (start, end) = step_of(time);
                         all.push(Stretch { step: start, before, last: position });
                     }
                 }

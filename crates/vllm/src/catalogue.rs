@@ -83,7 +83,17 @@ const OTHERS: &[Metric] = &[
     metric("nixl_num_kv_expired_reqs_total", Counter, REQUESTS, "Requests whose KV blocks expired before they were fetched."),
     metric("num_requests_waiting_by_reason", Gauge, REQUESTS, "Waiting requests, by the reason they wait."),
     metric("num_requests_swapped", Gauge, REQUESTS, "Requests swapped to host memory. Only the old engine swaps."),
+    metric("prompt_tokens_cached_total", Counter, TOKENS, "Prompt tokens that came from a cache, local or remote."),
     unitless("cache_config_info", "Always 1. Its labels hold the KV cache's configuration."),
+    unitless("lora_requests_info", "Its newest labels hold the LoRA adapters in use. Its values are timestamps."),
+    unitless("engine_setting_info", "Always 1. Its labels hold one setting of the engine, from its log or from --setting."),
+    metric("log_num_requests_running", Gauge, REQUESTS, "Running requests, from the log's status line."),
+    metric("log_num_requests_waiting", Gauge, REQUESTS, "Waiting requests, from the log's status line."),
+    metric("log_num_requests_swapped", Gauge, REQUESTS, "Swapped requests, from the log's status line."),
+    metric("log_kv_cache_usage_perc", Gauge, Ratio, "The share of the KV cache in use, from the log's status line."),
+    metric("log_prompt_tokens_total", Counter, TOKENS, "Prompt tokens computed, from the throughput in the log's status line."),
+    metric("log_generation_tokens_total", Counter, TOKENS, "Tokens generated, from the throughput in the log's status line."),
+    metric("log_num_preemptions_total", Counter, Count("preemptions"), "Preemptions, from the log's status line."),
     metric("request_prefill_time_seconds", Histogram, Seconds, "Time a request spent in prefill."),
     metric("request_decode_time_seconds", Histogram, Seconds, "Time a request spent in decode."),
     metric("request_inference_time_seconds", Histogram, Seconds, "Time a request spent in prefill and decode."),
@@ -109,6 +119,20 @@ const OTHERS: &[Metric] = &[
     metric("prometheus_stage_failures", Counter, Count("failures"), "Failures of the collector, by stage."),
     unitless("prometheus_dropped_samples", "Samples that the collector could not forward."),
 ];
+
+/// What the log's status line tells of a metric is stored under the metric's name with this prefix. So no query can add
+/// it to the scrapes.
+pub const LOG_PREFIX: &str = "log_";
+
+/// The names of the metrics that come from the log's status line.
+pub fn logged_names() -> impl Iterator<Item = &'static str> {
+    OTHERS.iter().map(|metric| metric.name).filter(|name| name.starts_with(LOG_PREFIX))
+}
+
+/// The name under which the log's version of `metric` is stored, if the status line has one.
+pub fn logged_name(metric: &str) -> Option<&'static str> {
+    logged_names().find(|name| name.strip_prefix(LOG_PREFIX) == Some(metric))
+}
 
 /// Whether the collector writes this metric about its own health.
 pub fn is_about_collector(name: &str) -> bool {

@@ -1,6 +1,7 @@
-//! What is known of vLLM: its metrics, their spellings, and the rules of a diagnosis.
+//! What is known of vLLM: its metrics, their spellings, its settings, and the rules of a diagnosis.
 
 pub mod catalogue;
 pub mod diagnosis;
 pub mod roles;
+pub mod settings;
 pub mod spelling;

@@ -18,6 +18,9 @@ const CHARTS: Record<ChartName, string> = {
   decode_speed: 'Output tokens per second of one request',
   batch_size: 'The size of each logged scheduler step, for a Trend panel',
   mean_batch_size: 'Decoding requests in a scheduler step, as a mean between scrapes',
+  token_throughput: 'Prompt and generated tokens per second',
+  settings: "A table of the engine's settings",
+  stalled: 'For how many seconds each engine has had requests and made no token, for an alert',
   restarts: 'A table of the restarts of replicas',
   gaps: 'A table of the gaps in telemetry',
   since_start: 'One metric for a serve and a baseline by minutes since each began, for a Trend panel',
@@ -47,9 +50,10 @@ export function ChartEditor({ context, query, onChange }: Props) {
             />
           )}
         </Labelled>
-        {takesMetric ? (
+        {(takesMetric || query.chart === 'settings') && (
           <BaselineField context={context} query={query} onChange={onChange} />
-        ) : (
+        )}
+        {!takesMetric && (
           <FilterList
             context={context}
             filters={query.filters}

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use finelog_vllm::settings::{self, Setting, Source};
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
 use super::engine::SchedulerStep;
 use super::meters::{Meters, Metric, Reading, counter, gauge};
-use super::serve::Serve;
-use crate::{Kind, Row, labels_json};
+use super::serve::{EngineSettings, Serve};
+use crate::{Kind, Row, labels_json, setting_rows};
 
 /// The collector reads its clock for every row, so a scrape is stamped over several milliseconds.
 const ROWS_PER_MS: std::ops::Range<f64> = 25.0..60.0;
@@ -27,6 +28,7 @@ pub struct Collector {
     /// The series of each metric. They are built once, because metrics come in the same order in every scrape.
     engine_series: Vec<Vec<Identity>>,
     health_series: Vec<Vec<Identity>>,
+    setting_series: Vec<Identity>,
     failed_scrapes: f64,
 }
 
@@ -52,7 +54,18 @@ impl Collector {
         }
         let (engine_series, health_series) = Default::default();
         let service = "vllm".into();
-        Self { serve, random, service, resource, engine_labels, engine_series, health_series, failed_scrapes: 0.0 }
+        let setting_series = if serve.telemetry.settings { settings_of(&serve.engine) } else { Vec::new() };
+        Self {
+            serve,
+            random,
+            service,
+            resource,
+            engine_labels,
+            engine_series,
+            health_series,
+            setting_series,
+            failed_scrapes: 0.0,
+        }
     }
 
     /// Makes the rows of one poll. `meters` is `None` if the scrape failed, and a `cut` scrape loses its histograms.
@@ -89,6 +102,7 @@ impl Collector {
             }
         }
 
+        samples.extend(self.setting_series.iter().filter(|_| meters.is_some()).map(|series| (series, 1.0)));
         self.failed_scrapes += f64::from(meters.is_none());
         if telemetry.all_families {
             let health = health(meters.is_some(), self.failed_scrapes, dropped);
@@ -151,6 +165,21 @@ impl Collector {
 
 fn batch_id(random: &mut ChaCha8Rng) -> Arc<str> {
     uuid::Builder::from_random_bytes(random.random()).into_uuid().to_string().into()
+}
+
+fn settings_of(engine: &EngineSettings) -> Vec<Identity> {
+    let limits = [
+        (settings::MAX_NUM_SEQS, engine.max_num_seqs as u64),
+        (settings::MAX_NUM_BATCHED_TOKENS, engine.max_num_batched_tokens),
+        (settings::MAX_LORAS, engine.max_loras.into()),
+        (settings::MAX_MODEL_LEN, engine.max_model_len),
+        (settings::KV_CACHE_TOKENS, engine.kv_cache_tokens),
+    ];
+    let series = |(name, value): (&str, u64)| {
+        let setting = Setting { name: name.to_owned(), value: value.to_string() };
+        (settings::METRIC.into(), setting_rows::attributes(&setting, Source::Log, None))
+    };
+    limits.map(series).into()
 }
 
 /// What the collector reports about itself.

@@ -27,6 +27,18 @@ pub enum Condition {
     CollectorOutage,
     /// The collectors start to lose the end of each scrape
     CutScrapes,
+    /// One replica takes no step for some minutes
+    Hang,
+    /// Other work slows every replica four to six times, from about the middle on
+    BusyHost,
+    /// max_num_batched_tokens is about half of what the traffic needs
+    LowTokenBudget,
+    /// max_loras is a few, and the traffic uses dozens of adapters
+    FewAdapterSlots,
+    /// The same, but the engine's settings are not stored
+    UnreportedLimit,
+    /// The serve is scraped once
+    SingleScrape,
 }
 
 impl Condition {
@@ -39,7 +51,7 @@ impl Condition {
         serve.telemetry.all_families = random.random_bool(0.2);
         serve.telemetry.through_ray = random.random_bool(0.25);
 
-        let Serve { engine, traffic, .. } = &mut serve;
+        let Serve { engine, traffic, telemetry, .. } = &mut serve;
         engine.step_seconds = random.random_range(0.015..0.06);
         engine.token_seconds = engine.step_seconds / random.random_range(500.0..900.0);
         engine.draft_tokens = if random.random_bool(0.25) { 2 } else { 0 };
@@ -62,7 +74,7 @@ impl Condition {
             Self::SlowClient => traffic.requests_per_second *= random.random_range(0.2..0.9) / batch,
             Self::SlowReplica => {
                 serve.replicas += 1;
-                serve.incidents.push((1, Incident::Slow(random.random_range(2.0..3.0))));
+                serve.incidents.push((1, Incident::Slow { from: 0.0, factor: random.random_range(2.0..3.0) }));
             }
             Self::LongPrompts => {
                 traffic.prompt_tokens = random.random_range(4000.0..8000.0);
@@ -83,6 +95,23 @@ impl Condition {
             Self::CutScrapes => {
                 serve.incidents.extend((0..serve.replicas).map(|replica| (replica, Incident::CutScrapes(onset..1e9))));
             }
+            Self::Hang => serve.incidents.push((0, Incident::Hang(onset..onset + random.random_range(200.0..400.0)))),
+            Self::BusyHost => {
+                let slow = Incident::Slow { from: onset, factor: random.random_range(4.0..6.0) };
+                serve.incidents.extend((0..serve.replicas).map(|replica| (replica, slow.clone())));
+            }
+            Self::LowTokenBudget => {
+                (engine.draft_tokens, telemetry.settings) = (0, true);
+                traffic.requests_per_second /= tokens_per_step;
+                let computed = traffic.prompt_tokens * (1.0 - traffic.cached_share);
+                let needed = batch * (1.0 + computed / traffic.output_tokens);
+                engine.max_num_batched_tokens = (needed * random.random_range(0.4..0.65)) as u64;
+            }
+            Self::FewAdapterSlots | Self::UnreportedLimit => {
+                (engine.max_loras, traffic.adapters) = (random.random_range(2..=3), random.random_range(32..=64));
+                telemetry.settings = self == Self::FewAdapterSlots;
+            }
+            Self::SingleScrape => return Serve { seconds: interval_seconds, ..serve },
         }
 
         if random.random_bool(0.5) {

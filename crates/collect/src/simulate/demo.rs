@@ -8,7 +8,10 @@ const MINUTE: f64 = 60.0;
 pub fn demo_serves(now_ms: i64) -> [(Serve, &'static str); 3] {
     let ago = |minutes: i64| now_ms - minutes * 60_000;
     [
-        (chat(ago(65)), "every metric family and step rows; KV-cache pressure, a restart and a telemetry gap"),
+        (
+            chat(ago(65)),
+            "every metric family, settings and step rows; KV-cache pressure, a restart and a telemetry gap",
+        ),
         (baseline(ago(58)), "healthy, with only Finelog's twelve default families"),
         (ray(ago(40)), "through Ray, and held back by a low --max-num-seqs"),
     ]
@@ -34,7 +37,13 @@ fn chat(start_ms: i64) -> Serve {
             (1, Incident::Restart { down: 19.0 * MINUTE..20.5 * MINUTE, new_attempt: false }),
             (2, Incident::Outage(52.0 * MINUTE..55.0 * MINUTE)),
         ],
-        telemetry: Telemetry { interval_seconds: 15.0, all_families: true, through_ray: false, step_rows: true },
+        telemetry: Telemetry {
+            interval_seconds: 15.0,
+            all_families: true,
+            through_ray: false,
+            step_rows: true,
+            settings: true,
+        },
         ..healthy
     }
 }
@@ -51,7 +60,13 @@ fn ray(start_ms: i64) -> Serve {
         seconds: 40.0 * MINUTE,
         engine: EngineSettings { max_num_seqs: 16, step_seconds: 0.018, token_seconds: 0.000_03, ..healthy.engine },
         traffic: Traffic { requests_per_second: 6.0, max_in_flight: 28, ..healthy.traffic },
-        telemetry: Telemetry { interval_seconds: 15.0, all_families: true, through_ray: true, step_rows: false },
+        telemetry: Telemetry {
+            interval_seconds: 15.0,
+            all_families: true,
+            through_ray: true,
+            step_rows: false,
+            settings: true,
+        },
         ..healthy
     }
 }

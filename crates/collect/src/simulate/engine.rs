@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::connector::{self, KV_BYTES_PER_TOKEN};
 use super::meters::Meters;
-use super::serve::EngineSettings;
+use super::serve::{EngineSettings, Incident};
 use super::traffic::{Arrival, Client, Ending};
 use super::truth::Truth;
 
@@ -50,7 +50,7 @@ struct Request {
 
 pub struct Engine {
     settings: EngineSettings,
-    slowdown: f64,
+    incidents: Vec<Incident>,
     client: Client,
     random: ChaCha8Rng,
     now: f64,
@@ -62,6 +62,8 @@ pub struct Engine {
     decode_clock: u64,
     /// No decoding request ends before the decode clock reads this, so until then none needs to be checked.
     next_ending: u64,
+    /// The numbers of waiting and running requests when no waiting one's adapter had a slot. They need no new search.
+    without_slot: (usize, usize),
     meters: Meters,
     /// What happened since the last `take_truth`. It counts a request's generated tokens only once the request ends.
     truth: Truth,
@@ -70,10 +72,16 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(settings: EngineSettings, slowdown: f64, client: Client, random: ChaCha8Rng, now: f64) -> Self {
+    pub fn new(
+        settings: EngineSettings,
+        incidents: Vec<Incident>,
+        client: Client,
+        random: ChaCha8Rng,
+        now: f64,
+    ) -> Self {
         Self {
             settings,
-            slowdown,
+            incidents,
             client,
             random,
             now,
@@ -84,6 +92,7 @@ impl Engine {
             kv_tokens: 0,
             decode_clock: 0,
             next_ending: u64::MAX,
+            without_slot: (0, 0),
             meters: Meters::new(settings),
             truth: Truth::default(),
             open_tokens_told: 0,
@@ -104,7 +113,11 @@ impl Engine {
                     paused_at: 0.0,
                 });
             }
-            if self.waiting.is_empty() && self.running() == 0 {
+            let is_hung =
+                |incident: &Incident| matches!(incident, Incident::Hang(during) if during.contains(&self.now));
+            if self.incidents.iter().any(is_hung) {
+                self.now += self.settings.step_seconds;
+            } else if self.waiting.is_empty() && self.running() == 0 {
                 self.now = self.client.quiet_until().min(until);
             } else {
                 on_step(self.step());
@@ -138,6 +151,14 @@ impl Engine {
         self.kv_tokens as f64 / self.settings.kv_cache_tokens as f64
     }
 
+    fn slowdown(&self) -> f64 {
+        let factor = |incident: &Incident| match incident {
+            Incident::Slow { from, factor } if *from <= self.now => *factor,
+            _ => 1.0,
+        };
+        self.incidents.iter().map(factor).product()
+    }
+
     /// The tokens that a decoding request has so far.
     fn generated(&self, request: &Request) -> u64 {
         request.generated + self.decode_clock - request.decoding_since
@@ -160,7 +181,7 @@ impl Engine {
         let tokens = (step.prefill_tokens + step.decode_tokens) as f64;
         let cost = self.settings.step_seconds * (1.0 + FULL_CACHE_COST * self.kv_cache_usage())
             + self.settings.token_seconds * tokens;
-        step.seconds = cost * self.slowdown * (0.92 + 0.16 * self.random.random::<f64>());
+        step.seconds = cost * self.slowdown() * (0.92 + 0.16 * self.random.random::<f64>());
         self.now += step.seconds;
         step.ended = self.now;
         self.steps += 1;
@@ -225,14 +246,30 @@ impl Engine {
         }
     }
 
-    /// Starts the request at the head of the queue, if the batch and the cache have room for it.
+    /// The position of the first waiting request whose adapter has a slot, or can get one.
+    fn next_with_slot(&mut self) -> Option<usize> {
+        let counts = (self.waiting.len(), self.running());
+        if self.settings.max_loras == 0 || self.waiting.is_empty() {
+            return Some(0);
+        } else if counts == self.without_slot {
+            return None;
+        }
+        let in_use = self.prefilling.iter().chain(&self.decoding).fold(0, |all, request| all | request.arrival.adapter);
+        let fits = |request: &Request| (in_use | request.arrival.adapter).count_ones() <= self.settings.max_loras;
+        let position = self.waiting.iter().position(fits);
+        self.without_slot = if position.is_none() { counts } else { (0, 0) };
+        position
+    }
+
+    /// Starts the next request of the queue, if the batch and the cache have room for it.
     fn admit(&mut self) {
-        let Some(head) = self.waiting.front() else { return };
+        let Some(position) = self.next_with_slot() else { return };
+        let Some(head) = self.waiting.get(position) else { return };
         let context = head.arrival.prompt_tokens + head.generated;
         if self.running() >= self.settings.max_num_seqs || self.kv_tokens + context >= self.settings.kv_cache_tokens {
             return;
         }
-        let Some(mut request) = self.waiting.pop_front() else { return };
+        let Some(mut request) = self.waiting.remove(position) else { return };
         self.kv_tokens += context + 1;
         if request.scheduled_at.is_none() {
             request.scheduled_at = Some(self.now);

@@ -117,7 +117,6 @@ impl Replica {
 }
 
 fn start_engine(serve: &Arc<Serve>, incidents: &[Incident], random: &mut ChaCha8Rng, now: f64) -> Engine {
-    let slowdowns = incidents.iter().map(|incident| if let Incident::Slow(factor) = incident { *factor } else { 1.0 });
     let client = Client::new(serve.clone(), ChaCha8Rng::from_rng(random), now);
-    Engine::new(serve.engine, slowdowns.product(), client, ChaCha8Rng::from_rng(random), now)
+    Engine::new(serve.engine, incidents.to_vec(), client, ChaCha8Rng::from_rng(random), now)
 }

@@ -23,6 +23,8 @@ pub struct Serve {
 pub struct EngineSettings {
     pub max_num_seqs: usize,
     pub max_num_batched_tokens: u64,
+    /// How many adapters a batch can use. Zero means an engine without LoRA.
+    pub max_loras: u32,
     pub max_model_len: u64,
     pub kv_cache_tokens: u64,
     /// The base cost of every step, which is the time to read the weights.
@@ -51,6 +53,8 @@ pub struct Traffic {
     pub cached_share: f64,
     /// The share of requests whose client hangs up before the answer ends.
     pub abandoned_share: f64,
+    /// How many LoRA adapters the requests choose from, evenly. There can be up to 64.
+    pub adapters: u32,
 }
 
 #[derive(Debug, Clone)]
@@ -61,8 +65,10 @@ pub enum Incident {
     Outage(Range<f64>),
     /// The collector cuts each scrape short, before the histograms.
     CutScrapes(Range<f64>),
-    /// Every step takes this many times as long.
-    Slow(f64),
+    /// From a time on, every step takes so many times as long.
+    Slow { from: f64, factor: f64 },
+    /// The engine takes no step, while its API server still accepts requests and answers scrapes.
+    Hang(Range<f64>),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -74,6 +80,8 @@ pub struct Telemetry {
     /// Whether the metrics pass through a recent Ray.
     pub through_ray: bool,
     pub step_rows: bool,
+    /// Whether the engine's limits are stored, as they are from its log.
+    pub settings: bool,
 }
 
 impl Serve {
@@ -89,6 +97,7 @@ impl Serve {
             engine: EngineSettings {
                 max_num_seqs: 128,
                 max_num_batched_tokens: 2048,
+                max_loras: 0,
                 max_model_len: 32_768,
                 kv_cache_tokens: 160_000,
                 step_seconds: 0.032,
@@ -104,10 +113,17 @@ impl Serve {
                 output_tokens: 300.0,
                 cached_share: 0.35,
                 abandoned_share: 0.0,
+                adapters: 0,
             },
             spells: Vec::new(),
             incidents: Vec::new(),
-            telemetry: Telemetry { interval_seconds: 60.0, all_families: false, through_ray: false, step_rows: false },
+            telemetry: Telemetry {
+                interval_seconds: 60.0,
+                all_families: false,
+                through_ray: false,
+                step_rows: false,
+                settings: false,
+            },
         }
     }
 

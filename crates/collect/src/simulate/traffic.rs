@@ -33,6 +33,8 @@ pub struct Arrival {
     /// The tokens after which the request ends.
     pub output_tokens: u64,
     pub ending: Ending,
+    /// One bit that stands for its LoRA adapter, or zero.
+    pub adapter: u64,
 }
 
 pub struct Client {
@@ -94,7 +96,8 @@ impl Client {
         let spread = traffic.cached_share.min(1.0 - traffic.cached_share);
         let cached_share = traffic.cached_share + spread * self.random.random_range(-1.0..1.0);
         let cached_tokens = ((prompt_tokens as f64 * cached_share) as u64).min(prompt_tokens - 1);
-        Arrival { at, prompt_tokens, cached_tokens, output_tokens, ending }
+        let adapter = if traffic.adapters > 0 { 1 << self.random.random_range(0..traffic.adapters) } else { 0 };
+        Arrival { at, prompt_tokens, cached_tokens, output_tokens, ending, adapter }
     }
 
     fn length(&mut self, mean: f64) -> u64 {

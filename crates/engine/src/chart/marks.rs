@@ -10,7 +10,7 @@ use finelog_model::time::TimeRange;
 use finelog_vllm::diagnosis::{Event, Observations, duration, find_gaps, find_restarts};
 
 use crate::context::Context;
-use crate::diagnose::evidence::{self, OF_EVENTS};
+use crate::diagnose::evidence::{Evidence, OF_EVENTS};
 
 struct Kind {
     tag: &'static str,
@@ -30,11 +30,11 @@ pub async fn gaps(context: &Context, filters: &[Filter], range: TimeRange) -> Re
 }
 
 async fn marks(context: &Context, filters: &[Filter], range: TimeRange, kind: Kind) -> Result<Answer> {
-    let evidence = evidence::gather(context, filters, range, &OF_EVENTS).await?;
+    let evidence = Evidence::of_scrapes(context, filters, range, &OF_EVENTS).await?;
     let mut rows = Vec::new();
     for (id, job) in &evidence.jobs {
         context.budget.checkpoint().await?;
-        for (replica, (before, after)) in (kind.find)(&job.observations) {
+        for (replica, (before, after)) in (kind.find)(job) {
             let (title, start) = (kind.describe)(before, after);
             rows.push((start, after, title, format!("Replica {replica} of {id}")));
         }

@@ -5,8 +5,10 @@ pub mod decode_speed;
 mod marks;
 mod of_metrics;
 pub mod prefill_speed;
+mod settings;
 mod since_start;
-mod steps;
+mod stalled;
+pub mod steps;
 
 use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::error::Result;
@@ -42,6 +44,9 @@ pub async fn run(context: &Context, query: &ChartQuery, range: TimeRange, step: 
         Chart::PrefillSpeed => prefill_speed::run(context, filters, range, step).await,
         Chart::DecodeSpeed => decode_speed::run(context, filters, range, step).await,
         Chart::MeanBatchSize => of_metrics::mean_batch_size(context, filters, range, step).await,
+        Chart::TokenThroughput => of_metrics::token_throughput(context, filters, range, step).await,
+        Chart::Settings => settings::run(context, query, range).await,
+        Chart::Stalled => stalled::run(context, filters, range).await,
         Chart::Restarts => marks::restarts(context, filters, range).await,
         Chart::Gaps => marks::gaps(context, filters, range).await,
         Chart::SinceStart => since_start::run(context, query, range, step).await,

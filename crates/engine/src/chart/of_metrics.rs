@@ -8,10 +8,11 @@ use finelog_model::error::Result;
 use finelog_model::labels::Filter;
 use finelog_model::time::{Step, TimeRange};
 use finelog_model::unit::Unit;
+use itertools::Itertools;
 
 use super::{ENGINE, FIRST_TOKEN, INTER_TOKEN, QUANTILES, STATISTICS, line, over_time};
 use crate::context::Context;
-use crate::metric_query::Evaluated;
+use crate::metric_query::{Evaluated, Question, Widening};
 use crate::request::Chart;
 use crate::together::Together;
 
@@ -24,13 +25,9 @@ pub fn points(answer: &Evaluated, label: Option<&str>) -> Vec<(i64, f64)> {
 }
 
 pub async fn request_status(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
-    let states = ["running", "waiting", "swapped"];
-    let queries = states.map(|state| MetricQuery::new(Function::Avg, &format!("num_requests_{state}"), filters));
-    let inputs = Together::of(context, queries, range, step).await?;
-    let lines = states.iter().zip(&inputs.answers);
-    let lines =
-        lines.map(|(state, input)| line(Chart::RequestStatus, &[("state", state)], REQUESTS, points(input, None)));
-    over_time(context, lines.collect(), &inputs, "-- A line for each of these queries that has points.").await
+    let of = |state| (state, MetricQuery::new(Function::Avg, &format!("num_requests_{state}"), filters));
+    let queries = ["running", "waiting", "swapped"].map(of);
+    with_log(context, (Chart::RequestStatus, "state", REQUESTS), &queries, range, step).await
 }
 
 pub async fn kv_cache(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
@@ -38,12 +35,43 @@ pub async fn kv_cache(context: &Context, filters: &[Filter], range: TimeRange, s
         aggregation: Some(across),
         ..MetricQuery::new(function, "kv_cache_usage_perc", filters)
     };
-    let queries = [of(Function::Avg, Aggregation::Avg), of(Function::Max, Aggregation::Max)];
-    let inputs = Together::of(context, queries, range, step).await?;
-    let lines = ["mean", "maximum"].iter().zip(&inputs.answers);
-    let lines =
-        lines.map(|(name, input)| line(Chart::KvCache, &[("statistic", name)], Unit::Ratio, points(input, None)));
-    over_time(context, lines.collect(), &inputs, "-- The mean, and then the maximum.").await
+    let queries = [("mean", of(Function::Avg, Aggregation::Avg)), ("maximum", of(Function::Max, Aggregation::Max))];
+    with_log(context, (Chart::KvCache, "statistic", Unit::Ratio), &queries, range, step).await
+}
+
+pub async fn token_throughput(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
+    let of = |counter| MetricQuery::new(Function::Rate, counter, filters);
+    let queries = [("prompt", of("prompt_tokens_total")), ("generated", of("generation_tokens_total"))];
+    with_log(context, (Chart::TokenThroughput, "tokens", Unit::PerSecond("tokens")), &queries, range, step).await
+}
+
+/// A line for each of the named `queries`, and another from the log for the engines and times that no scrape covers.
+async fn with_log(
+    context: &Context,
+    (chart, key, unit): (Chart, &str, Unit),
+    queries: &[(&str, MetricQuery)],
+    range: TimeRange,
+    step: Step,
+) -> Result<Answer> {
+    let inputs =
+        Together::of(context, queries.iter().map(|(_, query)| query.clone()).collect_vec(), range, step).await?;
+    let (mut lines, mut notices) = (Vec::new(), Vec::new());
+    for ((name, query), input) in queries.iter().zip(&inputs.answers) {
+        let from_log = |input| line(chart, &[(key, name), ("source", "log")], unit, input);
+        if input.plan.metric != query.metric {
+            lines.push(from_log(points(input, None)));
+        } else if !input.lines.lines.is_empty() {
+            lines.push(line(chart, &[(key, name)], unit, points(input, None)));
+            let logged = Question::new(context, query, range, inputs.step, Widening::Never)?.of_log(context).await?;
+            if let Some(logged) = logged.filter(|logged| points(logged, None).iter().any(|(_, value)| *value > 0.0)) {
+                lines.push(from_log(points(&logged, None)));
+                notices.extend(logged.notices);
+            }
+        }
+    }
+    let mut answer = over_time(context, lines, &inputs, "-- A line for each of these queries that has points.").await?;
+    answer.notices.extend(notices.into_iter().unique_by(|notice| notice.text.clone()));
+    Ok(answer)
 }
 
 pub async fn latency(

@@ -169,7 +169,7 @@ pub async fn find(context: &Context, filters: &[Filter], range: TimeRange) -> Re
         }
         Ok(())
     };
-    tracks::fold(context, &METRICS, filters, range, unpack, keep).await?;
+    tracks::fold(context, &context.reader, &METRICS, filters, range, unpack, keep).await?;
 
     let covered = covered_by_logs(&logged, &scraped.keys().collect_vec());
     for ((series, deltas), covered) in scraped.into_values().zip(covered) {

@@ -1,7 +1,4 @@
-//! Reads what the rules need to know of each job.
-//!
-//! A first pass finds each job's processes. Their span and cadence, and not the range asked for, then set the width of
-//! that job's windows, so a short serve in a wide range loses no detail.
+//! Reads what the rules need to know of each job: its scrapes, and then its log's status lines, settings and steps.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,132 +7,189 @@ use finelog_model::budget::Reservation;
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
 use finelog_model::names::family;
-use finelog_model::time::{SCRAPE_SPREAD_MS, Step, TimeRange};
+use finelog_model::read::SeriesReader;
+use finelog_model::series::Series;
+use finelog_model::time::{SCRAPE_SPREAD_MS, TimeRange};
 use finelog_series::Track;
-use finelog_vllm::diagnosis::{Observations, Process, Replica, Signal, shortest_gap_ms};
+use finelog_series::steps::SchedulerStep;
+use finelog_vllm::diagnosis::{Observations, Replica, Signal, Steps, Window};
 use itertools::Itertools;
 
-use super::processes::{self, Fleet};
-use super::windows::{self, GAP_BUCKETS, Windows};
+use super::windows::{Cut, GAP_BUCKETS};
+use super::{clock, processes};
+use crate::chart::steps::{self, Engine, engine_of};
 use crate::context::Context;
+use crate::logged::Logged;
+use crate::serve_settings::ServeSettings;
 use crate::tracks;
 
-/// A window holds about two scrapes, whose cadence is always a little over the nominal one.
-const CADENCES_PER_WINDOW: f64 = 1.9;
-const MAX_WINDOWS: usize = 720;
-const MIN_WINDOWS: usize = 10;
-
-/// The windows of all replicas together.
-const WINDOW_BUDGET: usize = 8000;
-
-/// About the memory of one window with every signal.
-const WINDOW_BYTES: usize = 1536;
+/// About the memory of one window with its buckets.
+const WINDOW_BYTES: usize = size_of::<Window>() + 512;
 
 /// The signals that tell restarts and gaps.
 pub const OF_EVENTS: [Signal; 2] = [Signal::Running, Signal::GeneratedTokens];
 
 pub struct Evidence {
-    pub jobs: BTreeMap<String, Job>,
+    pub jobs: BTreeMap<String, Observations>,
     /// Comments that say what was read, for the inspector.
     pub method: String,
+    /// A series of each replica.
+    series: HashMap<Engine, Arc<Series>>,
     /// Pays for `jobs`.
-    _memory: Reservation,
+    memory: Reservation,
 }
 
-pub struct Job {
-    pub observations: Observations,
-    pub window_ms: i64,
-}
-
-/// How one job's samples are cut up.
-#[derive(Clone, Copy)]
-pub struct Scale {
-    pub window: Step,
-    /// The shortest time between two samples that can be a gap.
-    pub gap_ms: i64,
-}
-
-pub async fn gather(context: &Context, filters: &[Filter], range: TimeRange, signals: &[Signal]) -> Result<Evidence> {
-    let fleet = processes::find(context, filters, range).await?;
-    let scales = Arc::new(scales(&fleet));
-    let buckets = signals.contains(&Signal::InterTokenGaps).then_some(GAP_BUCKETS);
-    let names =
-        signals.iter().map(|signal| signal.metric()).chain(buckets).sorted_by_key(|name| family(name)).collect_vec();
-
-    let (mut found, mut memory) = (HashMap::<(String, String), Windows>::new(), context.budget.reservation());
-    let shared_scales = Arc::clone(&scales);
-    let cut = move |tracks: &[Track]| {
-        let series = &tracks.first()?.series;
-        let (job, replica) = (series.label("job_id"), &series.replica);
-        Some(((job.to_owned(), replica.clone()), windows::cut(tracks, range, *shared_scales.get(job)?)))
-    };
-    let keep = |cut: Option<((String, String), windows::Cut)>| {
-        let Some((engine, cut)) = cut else { return Ok(()) };
-        memory.grow(found.entry(engine).or_default().add(cut) * WINDOW_BYTES)
-    };
-    if !fleet.is_empty() {
-        tracks::fold(context, &names, filters, range, cut, keep).await?;
+impl Evidence {
+    pub async fn of_scrapes(
+        context: &Context,
+        filters: &[Filter],
+        range: TimeRange,
+        signals: &[Signal],
+    ) -> Result<Self> {
+        Self::read(context, &context.reader, filters, range, signals).await
     }
 
-    let mut jobs = BTreeMap::new();
-    for (id, replicas) in fleet {
-        context.budget.checkpoint().await?;
-        let window_ms = scales.get(&id).map_or(0, |scale| scale.window.ms());
-        let replica = |(name, processes): (String, Vec<Process>)| {
-            let (windows, breaks) = found.remove(&(id.clone(), name.clone())).unwrap_or_default().finish(window_ms);
-            Replica { name, windows, processes, breaks }
-        };
-        let observations = tidied(replicas.into_iter().map(replica).collect());
-        jobs.insert(id, Job { observations, window_ms });
+    /// Adds the log's status lines where no scrape covers them. They tell nothing of processes, restarts or gaps.
+    pub async fn add_status_lines(&mut self, context: &Context, filters: &[Filter], range: TimeRange) -> Result<()> {
+        let scan = range.scan(context.shared.lookback_ms);
+        let Some(lines) = Logged::read(context, filters, scan).await? else { return Ok(()) };
+        let logged = Self::read(context, &lines.reader, filters, range, &Signal::ALL.map(|(signal, _)| signal)).await?;
+        self.memory.grow(logged.memory.bytes())?;
+        for (id, from_log) in logged.jobs {
+            let job = self.jobs.entry(id).or_default();
+            job.window_ms = job.window_ms.max(from_log.window_ms);
+            let mut replicas: BTreeMap<_, _> = job.replicas.drain(..).map(|own| (own.name.clone(), own)).collect();
+            for Replica { name, mut windows, .. } in from_log.replicas {
+                windows.iter_mut().for_each(|window| window.is_logged = true);
+                let own = replicas.entry(name.clone()).or_insert_with(|| Replica { name, ..Replica::default() });
+                own.windows.append(&mut windows);
+                own.windows.sort_by_key(|window| window.to);
+            }
+            job.replicas = replicas.into_values().collect();
+        }
+        for (engine, series) in logged.series {
+            self.series.entry(engine).or_insert(series);
+        }
+        Ok(())
     }
-    let method = format!(
-        "-- Each replica's samples of these metrics are summed up in windows of a few scrapes:\n--   {}\n\
-         -- The rules of docs/diagnosis.md then judge those windows. The view telemetry_deltas shows the samples.",
-        names.join("\n--   ")
-    );
-    Ok(Evidence { jobs, method, _memory: memory })
-}
 
-fn scales(fleet: &Fleet) -> HashMap<String, Scale> {
-    let replicas: usize = fleet.values().map(BTreeMap::len).sum();
-    let windows = (WINDOW_BUDGET / replicas.max(1)).clamp(MIN_WINDOWS, MAX_WINDOWS);
-    let scale = |replicas: &BTreeMap<String, Vec<Process>>| {
-        let processes = replicas.values().flatten();
-        let gap_ms = processes.clone().filter_map(shortest_gap_ms).min().unwrap_or(i64::MAX);
-        Scale { window: window(processes, windows), gap_ms }
-    };
-    fleet.iter().map(|(id, replicas)| (id.clone(), scale(replicas))).collect()
-}
-
-/// A whole number of minutes that holds a few scrapes, and divides the processes' span into at most `windows`.
-fn window<'a>(processes: impl Iterator<Item = &'a Process> + Clone, windows: usize) -> Step {
-    let times = processes.clone().flat_map(|process| [process.first, process.last]);
-    let span = times.minmax().into_option().map_or(0, |(first, last)| last - first);
-    let cadence = processes.filter_map(Process::usual_interval_ms).fold(0.0, f64::max);
-    Step::MINUTE.covering((CADENCES_PER_WINDOW * cadence).max(span as f64 / windows as f64))
-}
-
-/// Puts everything in order, and keeps the windows within the job's span.
-fn tidied(replicas: Vec<Replica>) -> Observations {
-    let mut job = Observations { replicas };
-    let (first, last) = job.span();
-    for replica in &mut job.replicas {
-        replica.processes.sort_by_key(|process| process.first);
-        // Two metrics report each break, stamped a little apart.
-        replica.breaks.sort_by_key(|gap| gap.to);
-        replica.breaks.dedup_by(|next, kept| {
-            let same = next.to - kept.to < SCRAPE_SPREAD_MS;
-            kept.counter_fell |= same && next.counter_fell;
-            same
-        });
-        for window in &mut replica.windows {
-            (window.from, window.to) = (window.from.clamp(first, last), window.to.clamp(first, last));
-            window.gap_buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
-            // Two processes with different bounds don't add up to one histogram.
-            if !window.gap_buckets.is_sorted_by_key(|(_, gaps)| *gaps) {
-                window.gap_buckets.clear();
+    pub async fn add_settings(&mut self, context: &Context, filters: &[Filter], range: TimeRange) -> Result<()> {
+        let settings = ServeSettings::read(context, filters, range).await?;
+        for (id, job) in &mut self.jobs {
+            for replica in &mut job.replicas {
+                let series = self.series.get(&(id.clone(), replica.name.clone()));
+                replica.settings = series.map(|series| settings.of_engine(series)).unwrap_or_default();
+                self.memory.grow(size_of_val(&replica.settings[..]))?;
             }
         }
+        Ok(())
     }
-    job
+
+    pub async fn add_steps(&mut self, context: &Context, filters: &[Filter], range: TimeRange) -> Result<()> {
+        let logs = steps::select(context, filters, range).await?;
+        for (id, job) in &mut self.jobs {
+            for replica in &mut job.replicas {
+                let Some(chunks) = logs.engines.get(&(id.clone(), replica.name.clone())) else { continue };
+                context.budget.checkpoint().await?;
+                for steps in steps::in_order(chunks, range, &mut context.budget.reservation())? {
+                    add_steps(&steps, &mut replica.windows);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(
+        context: &Context,
+        reader: &dyn SeriesReader,
+        filters: &[Filter],
+        range: TimeRange,
+        signals: &[Signal],
+    ) -> Result<Self> {
+        let buckets = signals.contains(&Signal::InterTokenGaps).then_some(GAP_BUCKETS);
+        let names = signals
+            .iter()
+            .map(|signal| signal.metric())
+            .chain(buckets)
+            .sorted_by_key(|name| family(name))
+            .collect_vec();
+        let method = format!(
+            "-- Each replica's samples of these metrics are summed up in windows of one or more scrapes:\n--   {}\n\
+             -- The rules of docs/diagnosis.md then judge those windows. The view telemetry_deltas shows the samples.",
+            names.join("\n--   ")
+        );
+        let mut evidence =
+            Self { jobs: BTreeMap::new(), method, series: HashMap::new(), memory: context.budget.reservation() };
+        let fleet = processes::find(context, reader, filters, range).await?;
+        if fleet.is_empty() {
+            return Ok(evidence);
+        }
+
+        let clocks = Arc::new(clock::find(context, reader, &fleet, filters, range).await?);
+        let mut replicas = BTreeMap::<Engine, Replica>::new();
+        for (id, engines) in fleet {
+            for (name, processes::Engine { series, mut processes }) in engines {
+                let engine = (id.clone(), name.clone());
+                let Some(clock) = clocks.get(&engine) else { continue };
+                evidence.memory.grow(clock.len() * WINDOW_BYTES)?;
+                evidence.jobs.entry(id.clone()).or_default().window_ms = clock.scale.window_ms;
+                evidence.series.insert(engine.clone(), series);
+                processes.sort_by_key(|process| process.first);
+                let windows = clock.windows(processes.first().map_or(i64::MAX, |process| process.first));
+                replicas.insert(engine, Replica { name, windows, processes, ..Replica::default() });
+            }
+        }
+        let cut = move |tracks: &[Track]| {
+            let engine = engine_of(&tracks.first()?.series);
+            let cut = Cut::new(tracks, range, clocks.get(&engine)?);
+            Some((engine, cut))
+        };
+        let keep = |cut: Option<(Engine, Cut)>| {
+            if let Some((replica, cut)) = cut.and_then(|(engine, cut)| Some((replicas.get_mut(&engine)?, cut))) {
+                cut.add_to(replica);
+            }
+            Ok(())
+        };
+        tracks::fold(context, reader, &names, filters, range, cut, keep).await?;
+
+        for ((id, _), mut replica) in replicas {
+            // Two metrics report each break, stamped a little apart.
+            replica.breaks.sort_by_key(|gap| gap.to);
+            replica.breaks.dedup_by(|next, kept| {
+                let same = next.to - kept.to < SCRAPE_SPREAD_MS;
+                kept.counter_fell |= same && next.counter_fell;
+                same
+            });
+            evidence.jobs.entry(id).or_default().replicas.push(replica);
+        }
+        Ok(evidence)
+    }
+}
+
+/// Both are in order of time.
+fn add_steps(mut steps: &[SchedulerStep], windows: &mut [Window]) {
+    let first = windows.partition_point(|window| steps.first().is_some_and(|step| window.to < step.time));
+    for window in &mut windows[first..] {
+        let (own, later) = steps.split_at(steps.partition_point(|step| step.time <= window.to));
+        for step in own.iter().filter(|step| step.time > window.from) {
+            let [_, prefill_tokens, decode_requests, decode_tokens] = step.counts();
+            let seconds = step.elapsed_ms().unwrap_or(0.0) / 1000.0;
+            let decoding_seconds = seconds * decode_requests;
+            // An idle engine of a data-parallel serve runs steps without tokens.
+            let count = f64::from(prefill_tokens + decode_tokens > 0.0);
+            let sums = if prefill_tokens > 0.0 { &mut window.prompt_steps } else { &mut window.plain_steps };
+            sums.add(Steps {
+                count,
+                seconds: count * seconds,
+                prefill_tokens,
+                decode_requests,
+                decode_tokens,
+                decoding_seconds,
+            });
+        }
+        steps = later;
+        if steps.is_empty() {
+            break;
+        }
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use finelog_metric::tally::median;
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
+use finelog_model::read::SeriesReader;
 use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_series::Track;
@@ -16,35 +17,45 @@ use super::evidence::OF_EVENTS;
 use crate::context::Context;
 use crate::tracks;
 
-/// The processes of each replica of each job, by the names of both.
-pub type Fleet = BTreeMap<String, BTreeMap<String, Vec<Process>>>;
+/// Each replica of each job, by the names of both.
+pub type Fleet = BTreeMap<String, BTreeMap<String, Engine>>;
 
-pub async fn find(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Fleet> {
+pub struct Engine {
+    /// Any of its series, for the labels that say where it runs.
+    pub series: Arc<Series>,
+    pub processes: Vec<Process>,
+}
+
+pub async fn find(context: &Context, reader: &dyn SeriesReader, filters: &[Filter], range: TimeRange) -> Result<Fleet> {
     let mut seen: Vec<(Arc<Series>, Process)> = Vec::new();
     let shown = move |tracks: &[Track]| tracks.iter().filter_map(|track| shown_by(track, range)).collect_vec();
     let keep = |mut more| {
         seen.append(&mut more);
         Ok(())
     };
-    tracks::fold(context, &OF_EVENTS.map(Signal::metric), filters, range, shown, keep).await?;
+    tracks::fold(context, reader, &OF_EVENTS.map(Signal::metric), filters, range, shown, keep).await?;
 
     let mut processes = BTreeMap::<_, Vec<_>>::new();
     for (series, process) in &seen {
         let place = (series.label("job_id"), &series.replica, &series.cluster, &series.resource_json);
         let is_gauge = series.name == Signal::Running.metric();
-        processes.entry((place, &process.model, series.label("WorkerId"))).or_default().push((is_gauge, process));
+        processes
+            .entry((place, &process.model, series.label("WorkerId")))
+            .or_default()
+            .push((is_gauge, process, series));
     }
     let mut fleet = Fleet::new();
     for (((job, replica, ..), ..), own) in processes {
         // The gauge tells best when a process lived: Ray keeps listing a dead worker's counters.
-        let has_gauge = own.iter().any(|(is_gauge, _)| *is_gauge);
+        let has_gauge = own.iter().any(|(is_gauge, ..)| *is_gauge);
         let lives =
-            own.iter().filter(|(is_gauge, _)| *is_gauge == has_gauge).flat_map(|(_, each)| [each.first, each.last]);
-        let Some(((first, last), (_, any))) = lives.minmax().into_option().zip(own.first()) else { continue };
-        let intervals = own.iter().map(|(_, each)| each.intervals).fold(0.0, f64::max);
-        let cadence_ms = own.iter().filter_map(|(_, each)| each.cadence_ms).reduce(f64::max);
+            own.iter().filter(|(is_gauge, ..)| *is_gauge == has_gauge).flat_map(|(_, each, _)| [each.first, each.last]);
+        let Some(((first, last), (_, any, series))) = lives.minmax().into_option().zip(own.first()) else { continue };
+        let intervals = own.iter().map(|(_, each, _)| each.intervals).fold(0.0, f64::max);
+        let cadence_ms = own.iter().filter_map(|(_, each, _)| each.cadence_ms).reduce(f64::max);
         let process = Process { first, last, intervals, cadence_ms, ..(*any).clone() };
-        fleet.entry(job.to_owned()).or_default().entry(replica.clone()).or_default().push(process);
+        let engine = || Engine { series: Arc::clone(series), processes: Vec::new() };
+        fleet.entry(job.to_owned()).or_default().entry(replica.clone()).or_insert_with(engine).processes.push(process);
     }
     Ok(fleet)
 }

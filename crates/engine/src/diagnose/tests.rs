@@ -24,6 +24,8 @@ struct Row {
     finding: String,
     during: (i64, i64),
     evidence: String,
+    advice: String,
+    job: String,
 }
 
 async fn diagnose(store: &Path, filters: &[Filter], from: i64, to: i64) -> (Vec<Row>, Answer) {
@@ -37,6 +39,8 @@ async fn diagnose(store: &Path, filters: &[Filter], from: i64, to: i64) -> (Vec<
         finding: text("finding", row),
         during: (time("from", row), time("to", row)),
         evidence: text("evidence", row),
+        advice: text("advice", row),
+        job: text("job_id", row),
     });
     (rows.collect(), answer)
 }
@@ -56,7 +60,7 @@ async fn assert_comes_first(condition: Condition, expected: &str) {
 
     let mut firsts = BTreeMap::new();
     for row in &rows {
-        firsts.entry(row.evidence.split_once(": ").unwrap().0).or_insert(row);
+        firsts.entry(&row.job).or_insert(row);
     }
     assert_eq!(firsts.len(), serves.len());
     let wrong: Vec<&Row> = firsts.into_values().filter(|row| row.finding != expected).collect();
@@ -88,6 +92,72 @@ causes! {
     a_crash: Crash => "restarts",
     a_collector_outage: CollectorOutage => "telemetry_gaps",
     cut_scrapes: CutScrapes => "totals_disagree",
+    a_hung_engine: Hang => "stalled",
+    a_busy_host: BusyHost => "slowdown",
+    a_low_token_budget: LowTokenBudget => "token_budget_bound",
+    few_adapter_slots: FewAdapterSlots => "lora_bound",
+    a_limit_that_is_not_reported: UnreportedLimit => "unexplained_queue",
+    a_single_scrape: SingleScrape => "too_little_data",
+}
+
+async fn findings_of(serves: &[Serve]) -> Vec<Row> {
+    let store = tempfile::tempdir().unwrap();
+    write_store(store.path(), serves).unwrap();
+    diagnose(store.path(), &[], START_MS, START_MS + DAY_MS).await.0
+}
+
+/// Runs each seed's serve again with the number that follows "about" in the advice, and expects no queue to be left.
+async fn assert_advice_helps(condition: Condition, finding: &str, apply: fn(&mut Serve, u64)) {
+    let mut serves: Vec<Serve> =
+        (0..SEEDS).map(|seed| condition.serve(&format!("/{seed}"), seed, START_MS, 15.0)).collect();
+    serves.iter_mut().for_each(|serve| serve.telemetry.settings = true);
+    let rows = findings_of(&serves).await;
+    for serve in &mut serves {
+        let advice = &rows.iter().find(|row| row.job == serve.job && row.finding == finding).unwrap().advice;
+        let number = advice.split_once("about ").unwrap_or_else(|| panic!("{advice}")).1.replace(',', "");
+        apply(serve, number.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap());
+    }
+    let mut left = findings_of(&serves).await;
+    left.retain(|row| row.finding.ends_with("_bound") || row.finding == "unexplained_queue");
+    assert!(left.len() as u64 * 10 <= SEEDS, "{left:#?}");
+}
+
+#[tokio::test]
+async fn the_advised_cache_is_enough() {
+    assert_advice_helps(Condition::SmallCache, "kv_cache_bound", |serve, tokens| serve.engine.kv_cache_tokens = tokens)
+        .await;
+}
+
+#[tokio::test]
+async fn the_advised_batch_limit_is_enough() {
+    let apply = |serve: &mut Serve, limit| serve.engine.max_num_seqs = limit as usize;
+    assert_advice_helps(Condition::LowSequenceLimit, "batch_limit_bound", apply).await;
+}
+
+#[tokio::test]
+async fn the_advised_token_budget_is_enough() {
+    let apply = |serve: &mut Serve, tokens| serve.engine.max_num_batched_tokens = tokens;
+    assert_advice_helps(Condition::LowTokenBudget, "token_budget_bound", apply).await;
+}
+
+#[tokio::test]
+async fn the_advised_adapter_slots_are_enough() {
+    let apply = |serve: &mut Serve, slots| serve.engine.max_loras = slots as u32;
+    assert_advice_helps(Condition::FewAdapterSlots, "lora_bound", apply).await;
+}
+
+#[tokio::test]
+async fn a_verdict_does_not_depend_on_where_the_minute_falls() {
+    let shifts = [0, 7_001, 29_999, 53_000];
+    for condition in [Condition::SmallCache, Condition::BusyHost, Condition::LongPrompts, Condition::SlowClient] {
+        let mut verdicts = Vec::new();
+        for shift in shifts {
+            let rows = findings_of(&[condition.serve("/a", 3, START_MS + shift, 15.0)]).await;
+            let moved = |row: Row| Row { during: (row.during.0 - shift, row.during.1 - shift), ..row };
+            verdicts.push(rows.into_iter().map(moved).collect::<Vec<_>>());
+        }
+        assert!(verdicts.iter().all(|verdict| *verdict == verdicts[0]), "{verdicts:#?}");
+    }
 }
 
 #[tokio::test]

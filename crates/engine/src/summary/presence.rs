@@ -6,6 +6,7 @@ use std::sync::Arc;
 use finelog_metric::plan::is_live_at;
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
+use finelog_model::read::SeriesReader;
 use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_series::Track;
@@ -13,6 +14,7 @@ use finelog_vllm::catalogue::HEARTBEAT;
 use itertools::Itertools;
 
 use crate::context::Context;
+use crate::logged::Logged;
 use crate::tracks;
 
 /// It stands in for the heartbeat in a serve of which only counters were saved.
@@ -75,6 +77,22 @@ pub async fn find(
     keys: &[String],
     range: TimeRange,
 ) -> Result<BTreeMap<Vec<String>, Presence>> {
+    let mut present = of_reader(context, &context.reader, filters, keys, range).await?;
+    if let Some(logged) = Logged::read(context, filters, range.scan(context.shared.lookback_ms)).await? {
+        for (group, presence) in of_reader(context, &logged.reader, filters, keys, range).await? {
+            present.entry(group).or_insert(presence);
+        }
+    }
+    Ok(present)
+}
+
+async fn of_reader(
+    context: &Context,
+    reader: &dyn SeriesReader,
+    filters: &[Filter],
+    keys: &[String],
+    range: TimeRange,
+) -> Result<BTreeMap<Vec<String>, Presence>> {
     let (mut seen, lookback_ms) = (Vec::<(Arc<Series>, Presence)>::new(), context.shared.lookback_ms);
     let of_track = move |track: &Track| Some((Arc::clone(&track.series), Presence::of(track, range, lookback_ms)?));
     let keep = |mut more| {
@@ -82,7 +100,7 @@ pub async fn find(
         Ok(())
     };
     let of_tracks = move |tracks: &[Track]| tracks.iter().filter_map(of_track).collect_vec();
-    tracks::fold(context, &[HEARTBEAT, COUNTER], filters, range, of_tracks, keep).await?;
+    tracks::fold(context, reader, &[HEARTBEAT, COUNTER], filters, range, of_tracks, keep).await?;
 
     let group = |series: &Series| keys.iter().map(|key| series.label(key).to_owned()).collect_vec();
     let join = |(group, own): (Vec<String>, Vec<(Arc<Series>, Presence)>)| {

@@ -1,4 +1,4 @@
-//! A reader over samples that a test supplies, so that code above the read interface is tested without files.
+//! A reader over samples that are already in memory, such as a test's.
 
 use std::sync::Arc;
 

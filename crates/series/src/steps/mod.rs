@@ -43,6 +43,12 @@ impl SchedulerStep {
         [self.numbers[1], self.numbers[3]]
     }
 
+    /// The [`COUNTS`], with zero where the body has none.
+    #[inline]
+    pub fn counts(&self) -> [f64; 4] {
+        [1, 2, 3, 4].map(|place| self.number(place).unwrap_or(0.0))
+    }
+
     #[inline]
     pub fn prefill_tokens(&self) -> Option<f64> {
         self.number(2)

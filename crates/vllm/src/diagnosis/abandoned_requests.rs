@@ -1,7 +1,11 @@
 //! More requests got a first token than finished or still run. vLLM counts a client's hang-up nowhere else.
 
-use super::observations::{Observations, Replica, Signal, Window};
+use finelog_model::time::SCRAPE_SPREAD_MS;
+
+use super::observations::Observations;
+use super::signal::Signal;
 use super::spell::longest;
+use super::window::Window;
 use super::wording::{percent, replicas};
 use super::{Finding, Urgency, Verdict};
 
@@ -15,14 +19,14 @@ pub fn check(job: &Observations) -> Verdict {
     let (mut started, mut finished, mut open) = (0.0, 0.0, 0.0);
     let mut short = Vec::new();
     for replica in &job.replicas {
-        for stretch in replica.windows.split(|window| !is_comparable(replica, window)) {
+        let restarts = replica.restarts();
+        for stretch in replica.windows.split(|window| !is_comparable(&restarts, window)) {
             let (Some(first), Some(last)) = (stretch.first(), stretch.last()) else { continue };
             let total = |of: fn(&Window) -> f64| stretch.iter().map(of).sum::<f64>();
-            let (starts, finishes) = (total(|window| window.amount(Signal::FirstTokens)), total(Window::finishes));
-            let peak = |signal| last.level(signal).map_or(0.0, |level| level.max);
+            let (starts, finishes) = (total(first_tokens), total(Window::finishes));
             // A preempted request has had its first token, and waits.
-            let preempted = peak(Signal::Waiting).min(total(|window| window.amount(Signal::Preemptions)));
-            let still_open = (peak(Signal::Running) + preempted).min((starts - finishes).max(0.0));
+            let preempted = last.peak(Signal::Waiting).min(total(|window| window.amount(Signal::Preemptions)));
+            let still_open = (last.peak(Signal::Running) + preempted).min((starts - finishes).max(0.0));
             if starts > finishes + still_open {
                 short.push((replica.name.as_str(), (first.from, last.to)));
             }
@@ -43,19 +47,28 @@ pub fn check(job: &Observations) -> Verdict {
             percent(missing / started),
             replicas(short.iter().map(|(name, _)| *name)),
         ),
-        advice: ADVICE,
+        advice: ADVICE.into(),
     })
 }
 
-/// Whether one process counted both starts and finishes throughout `window`. A window with a restart is left out,
-/// because a crash loses requests too.
-fn is_comparable(replica: &Replica, window: &Window) -> bool {
-    let resets = replica.breaks.iter().filter(|gap| gap.counter_fell).map(|reset| reset.to);
-    let mut starts = resets.chain(replica.processes.iter().skip(1).map(|process| process.first));
+/// Old engines observe a request's first token more than once. But it is also the one token that no gap comes before.
+fn first_tokens(window: &Window) -> f64 {
+    let observed = window.amount(Signal::FirstTokens);
+    // Ray exports the two counts at different moments.
+    if window.estimates_sums || !window.covers_alike(Signal::GeneratedTokens, Signal::InterTokenGaps) {
+        return observed;
+    }
+    observed.min(window.amount(Signal::GeneratedTokens) - window.amount(Signal::InterTokenGaps))
+}
+
+/// Whether one process counted both starts and finishes throughout `window`. A window at one of the `restarts` is left
+/// out, because a crash loses requests too.
+fn is_comparable(restarts: &[i64], window: &Window) -> bool {
+    let next = restarts.get(restarts.partition_point(|time| *time < window.from));
     let counted = [Signal::Finishes, Signal::Latencies].map(|ends| window.covers_alike(Signal::FirstTokens, ends));
     counted.contains(&true)
-        && window.level(Signal::Running).is_some()
-        && !starts.any(|start| (window.from..=window.to).contains(&start))
+        && window.has(Signal::Running)
+        && next.is_none_or(|time| *time > window.to + SCRAPE_SPREAD_MS)
 }
 
 #[cfg(test)]
@@ -64,22 +77,32 @@ mod tests {
     use super::super::observations::Break;
     use super::*;
 
+    fn start(window: &mut Window, requests: f64) {
+        window.add(Signal::FirstTokens, requests);
+        window.add(Signal::GeneratedTokens, 30_000.0 + requests);
+    }
+
+    #[test]
+    fn a_first_token_that_is_observed_twice_is_one_request() {
+        assert_eq!(check(&serve(1, |_, _, window| window.add(Signal::FirstTokens, 200.0))), Verdict::Clear);
+    }
+
     #[test]
     fn first_tokens_that_never_finish() {
-        let finding = found(check(&serve(1, |_, _, window| window.add(Signal::FirstTokens, 110.0))));
+        let finding = found(check(&serve(1, |_, _, window| start(window, 110.0))));
         assert_eq!(
             finding.evidence,
             "2200 requests got a first token, 2000 finished and at most 20 still ran: \
              at least 180 (8.2%) were abandoned, on replica 0/e0."
         );
-        assert_eq!(check(&serve(1, |_, _, window| window.add(Signal::FirstTokens, 102.0))), Verdict::Clear);
+        assert_eq!(check(&serve(1, |_, _, window| start(window, 102.0))), Verdict::Clear);
     }
 
     /// Three hundred more requests start in minute `at`, and `then` accounts for them.
     fn burst(at: i64, then: impl Fn(&mut Window)) -> Observations {
         serve(1, |_, minute, window| {
             if minute == at {
-                window.add(Signal::FirstTokens, 400.0);
+                start(window, 400.0);
                 then(window);
             }
         })

@@ -1,7 +1,9 @@
 //! A steady, healthy serve for the rules' tests to disturb.
 
-use super::observations::*;
-use super::{Finding, Verdict};
+use finelog_model::budget::Budget;
+
+use super::*;
+use crate::settings::{Setting, Source};
 
 pub const MINUTE: i64 = 60_000;
 
@@ -28,10 +30,23 @@ pub fn serve_for(minutes: i64, replicas: usize, disturb: impl Fn(usize, i64, &mu
             name: format!("{number}/e0"),
             windows: windows.collect(),
             processes: vec![process],
-            breaks: Vec::new(),
+            ..Replica::default()
         }
     };
-    Observations { replicas: (0..replicas).map(replica).collect() }
+    Observations { replicas: (0..replicas).map(replica).collect(), window_ms: MINUTE }
+}
+
+/// Gives every replica these settings, each as `KEY=VALUE`.
+pub fn set(mut job: Observations, settings: &[&str]) -> Observations {
+    let seen =
+        |text: &&str| SeenSetting { setting: Setting::parse(text).unwrap(), source: Source::Flag, first: 0, last: 0 };
+    job.replicas.iter_mut().for_each(|replica| replica.settings = settings.iter().map(seen).collect());
+    job
+}
+
+/// The names of the job's findings.
+pub fn names(job: &Observations) -> Vec<&'static str> {
+    diagnose(job, &Budget::unlimited()).unwrap().findings.iter().map(|(name, _)| *name).collect()
 }
 
 /// Builds a healthy minute, in which twenty requests run at 40 ms a token and a hundred finish.
@@ -68,18 +83,20 @@ impl Window {
     pub fn hold(&mut self, signal: Signal, value: f64) {
         self.forget(signal);
         let above_zero = if value > 0.0 { 4.0 } else { 0.0 };
-        self.levels.push((signal, Level { samples: 4.0, above_zero, mean: value, max: value }));
+        self.add_level(signal, Level { samples: 4.0, above_zero, mean: value, max: value });
     }
 
     /// Sets what a counter adds in the window.
     pub fn add(&mut self, signal: Signal, amount: f64) {
         self.forget(signal);
-        self.increases.push((signal, Increase { amount, seconds: 60.0 }));
+        self.add_increase(signal, Increase { amount, from: self.from, to: self.to });
     }
 
     pub fn forget(&mut self, signal: Signal) {
-        self.levels.retain(|(own, _)| *own != signal);
-        self.increases.retain(|(own, _)| *own != signal);
+        match (signal as usize).checked_sub(Signal::GAUGES) {
+            Some(position) => self.increases[position] = None,
+            None => self.levels[signal as usize] = None,
+        }
     }
 
     pub fn idle(&mut self) {
@@ -90,8 +107,8 @@ impl Window {
 }
 
 #[track_caller]
-pub fn found(verdict: Verdict) -> Finding {
-    match verdict {
+pub fn found(verdict: impl Into<Verdict>) -> Finding {
+    match verdict.into() {
         Verdict::Found(finding) => finding,
         other => panic!("expected a finding, got {other:?}"),
     }

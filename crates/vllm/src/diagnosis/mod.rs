@@ -3,27 +3,38 @@
 //! `docs/diagnosis.md` lists the rules with their thresholds.
 
 mod abandoned_requests;
-mod batch_limit_bound;
+mod all_clear;
 #[cfg(test)]
 mod fixture;
-mod kv_cache_bound;
+mod life;
 mod observations;
 mod prefill_heavy;
+mod queue;
 mod restarts;
+mod signal;
+mod slowdown;
 mod spell;
+mod stalled;
 mod starved;
 mod straggler;
 mod telemetry_gaps;
 mod totals_disagree;
+mod window;
 mod wording;
 
 use finelog_model::budget::Budget;
 use finelog_model::error::Result;
-pub use observations::{Break, Increase, Level, Observations, Process, Replica, Signal, Window};
+pub use life::SeenSetting;
+pub use observations::{Break, Observations, Process, Replica};
+use queue::Queues;
 pub use restarts::find as find_restarts;
-use spell::Spell;
+pub use signal::Signal;
+pub use stalled::ongoing_ms as stalled_ms;
 pub use telemetry_gaps::{find as find_gaps, shortest_gap_ms};
+pub use window::{Increase, Level, Steps, Window};
 pub use wording::duration;
+
+const MINUTE_MS: i64 = 60_000;
 
 /// The name of a replica, and the start and end of something that happened to it.
 pub type Event<'a> = (&'a str, (i64, i64));
@@ -51,93 +62,92 @@ pub struct Finding {
     /// The start and end of the longest unbroken stretch of time in which the finding held.
     pub during: (i64, i64),
     pub evidence: String,
-    pub advice: &'static str,
+    pub advice: String,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 enum Verdict {
     Found(Finding),
     Clear,
-    /// The rule could not be checked. The text names what it lacks.
+    /// The rule could have applied, and could not be checked. The text names what it lacks.
     Needs(String),
 }
 
-type Rule = fn(&Observations) -> Verdict;
+impl From<Option<Finding>> for Verdict {
+    fn from(finding: Option<Finding>) -> Self {
+        finding.map_or(Self::Clear, Self::Found)
+    }
+}
+
+/// What the rules judge: one job at three grains, and its queues.
+struct Case<'a> {
+    job: &'a Observations,
+    half_minutes: Observations,
+    minutes: Observations,
+    queues: Queues<'a>,
+}
+
+type Rule = fn(&Case) -> Verdict;
 
 /// The rules, in the order in which findings of one severity are listed. A cause comes before what it may lead to.
-const RULES: [(&str, Rule); 9] = [
-    ("straggler", straggler::check),
-    ("kv_cache_bound", kv_cache_bound::check),
-    ("batch_limit_bound", batch_limit_bound::check),
-    ("prefill_heavy", prefill_heavy::check),
-    ("starved", starved::check),
-    ("restarts", restarts::check),
-    ("abandoned_requests", abandoned_requests::check),
-    ("totals_disagree", totals_disagree::check),
-    ("telemetry_gaps", telemetry_gaps::check),
+const RULES: [(&str, Rule); 14] = [
+    ("stalled", |case| stalled::check(case.job).into()),
+    ("straggler", |case| straggler::check(&case.minutes)),
+    ("slowdown", |case| slowdown::check(&case.half_minutes).into()),
+    ("kv_cache_bound", |case| queue::kv_cache_bound(&case.queues).into()),
+    ("batch_limit_bound", |case| queue::batch_limit_bound(&case.queues).into()),
+    ("token_budget_bound", |case| queue::token_budget_bound(&case.queues).into()),
+    ("lora_bound", |case| queue::lora_bound(&case.queues).into()),
+    ("prefill_heavy", |case| prefill_heavy::check(&case.minutes, &case.queues)),
+    ("unexplained_queue", |case| queue::unexplained_queue(&case.queues).into()),
+    // A serve that also has queues must not be told to take more requests at once.
+    ("starved", |case| if case.queues.is_empty() { starved::check(&case.minutes) } else { Verdict::Clear }),
+    ("restarts", |case| restarts::check(case.job).into()),
+    ("abandoned_requests", |case| abandoned_requests::check(&case.minutes)),
+    ("totals_disagree", |case| totals_disagree::check(&case.minutes)),
+    ("telemetry_gaps", |case| telemetry_gaps::check(case.job).into()),
 ];
 
-/// The findings that account for a queue.
-const CAUSES_OF_QUEUES: [&str; 4] = ["straggler", "kv_cache_bound", "batch_limit_bound", "prefill_heavy"];
+/// Each finding is left out while one of the others holds, since that accounts for it.
+const ACCOUNTED_FOR: [(&str, &[&str]); 2] = [
+    ("unexplained_queue", &["stalled", "straggler", "slowdown", "prefill_heavy"]),
+    ("starved", &["stalled", "slowdown"]),
+];
 
 #[derive(Debug, Default)]
 pub struct Diagnosis {
-    /// Each finding with its rule's name, most important first. The list is empty only if no rule could be checked.
+    /// Each finding with its rule's name, most important first. There is at least one.
     pub findings: Vec<(&'static str, Finding)>,
-    /// Sentences on what could not be checked or explained.
-    pub caveats: Vec<String>,
+    /// A sentence on the rules that could have applied, and could not be checked.
+    pub unchecked: Option<String>,
 }
 
 /// Applies every rule to one job. It fails only if the budget runs out.
 pub fn diagnose(job: &Observations, budget: &Budget) -> Result<Diagnosis> {
+    let (half_minutes, minutes) = (job.in_slots(slowdown::SLOT_MS), job.in_slots(MINUTE_MS));
+    let case = Case { job, half_minutes, minutes, queues: Queues::of(job) };
     let (mut findings, mut unchecked) = (Vec::new(), Vec::new());
     for (name, rule) in RULES {
         budget.check()?;
-        match rule(job) {
+        match rule(&case) {
+            Verdict::Found(finding) if is_accounted_for(name, &finding, &findings) => {}
             Verdict::Found(finding) => findings.push((name, finding)),
             Verdict::Clear => {}
             Verdict::Needs(needs) => unchecked.push(format!("{name} (needs {needs})")),
         }
     }
     findings.sort_by_key(|(_, finding)| finding.severity);
-
-    let mut caveats = Vec::new();
-    if !findings.iter().any(|(name, _)| CAUSES_OF_QUEUES.contains(name))
-        && let Some(spell) = Spell::sustained(job, |_, window| window.is_queued())
-    {
-        let waiting = wording::amount(spell.mean(Signal::Waiting).unwrap_or_default());
-        caveats.push(format!("No rule explains why {waiting} requests waited on average, {}.", spell.extent()));
+    if findings.is_empty() {
+        findings.push(all_clear::finding(job));
     }
-    if !unchecked.is_empty() {
-        caveats.push(format!("Not checked: {}.", unchecked.join("; ")));
-    }
-    if findings.is_empty() && unchecked.len() < RULES.len() {
-        findings.push(("healthy", healthy(job, &caveats)));
-    }
-    Ok(Diagnosis { findings, caveats })
+    let unchecked = (!unchecked.is_empty()).then(|| format!("Not checked: {}.", unchecked.join("; ")));
+    Ok(Diagnosis { findings, unchecked })
 }
 
-fn healthy(job: &Observations, caveats: &[String]) -> Finding {
-    let all = || job.replicas.iter().flat_map(|replica| &replica.windows);
-    let peak = |signal| all().filter_map(|window| window.level(signal)).map(|level| level.max).reduce(f64::max);
-    let peaks = [
-        peak(Signal::Running).map(|running| format!("{running:.0} running")),
-        peak(Signal::Waiting).map(|waiting| format!("{waiting:.0} waiting")),
-        peak(Signal::KvCache).map(|usage| format!("{} of the KV cache", wording::percent(usage))),
-    ];
-    let peaks: Vec<String> = peaks.into_iter().flatten().collect();
-    let mut sentences = vec![format!("No rule applies to {}.", wording::count(job.replicas.len(), "replica"))];
-    if !peaks.is_empty() {
-        sentences.push(format!("Peaks on one replica: {}.", peaks.join(", ")));
-    }
-    sentences.extend_from_slice(caveats);
-    Finding {
-        severity: Urgency::Info,
-        during: job.span(),
-        evidence: sentences.join(" "),
-        advice: "If it still feels slow, look at the client, the network and the length of the outputs, \
-                 which the engine's metrics don't judge.",
-    }
+fn is_accounted_for(name: &str, finding: &Finding, earlier: &[(&str, Finding)]) -> bool {
+    let causes = ACCOUNTED_FOR.iter().find(|(effect, _)| *effect == name).map_or(&[][..], |(_, causes)| causes);
+    let overlaps = |other: &Finding| other.during.0 <= finding.during.1 && finding.during.0 <= other.during.1;
+    earlier.iter().any(|(cause, other)| causes.contains(cause) && overlaps(other))
 }
 
 #[cfg(test)]
@@ -145,35 +155,25 @@ mod tests {
     use super::fixture::*;
     use super::*;
 
-    fn names(job: &Observations) -> Vec<&'static str> {
-        diagnose(job, &Budget::unlimited()).unwrap().findings.iter().map(|(name, _)| *name).collect()
+    #[test]
+    fn only_what_could_have_applied_is_said_to_be_unchecked() {
+        let unchecked = |replicas| {
+            let job = serve(replicas, |_, _, window| {
+                window.forget(Signal::KvCache);
+                window.forget(Signal::InterTokenSeconds);
+            });
+            assert_eq!(names(&job), ["healthy"]);
+            diagnose(&job, &Budget::unlimited()).unwrap().unchecked
+        };
+        assert_eq!(unchecked(1), None);
+        assert_eq!(unchecked(2).unwrap(), "Not checked: straggler (needs inter_token_latency_seconds).");
     }
 
     #[test]
-    fn healthy_names_what_it_could_not_check() {
-        let diagnosis =
-            diagnose(&serve(1, |_, _, window| window.forget(Signal::KvCache)), &Budget::unlimited()).unwrap();
-        let [("healthy", finding)] = diagnosis.findings.as_slice() else { panic!("{diagnosis:?}") };
-        assert!(finding.evidence.contains("kv_cache_bound (needs kv_cache_usage_perc)"), "{}", finding.evidence);
-    }
-
-    #[test]
-    fn no_data_is_not_healthy() {
-        assert!(names(&Observations::default()).is_empty());
-    }
-
-    #[test]
-    fn a_queue_without_a_known_cause_is_mentioned() {
-        let job = serve(1, |_, minute, window| {
-            window.hold(Signal::Waiting, 9.0);
-            window.hold(Signal::Running, 10.0 + minute as f64);
-        });
-        assert!(
-            diagnose(&job, &Budget::unlimited()).unwrap().findings[0]
-                .1
-                .evidence
-                .contains("No rule explains why 9 requests waited")
-        );
+    fn healthy_needs_evidence_of_progress_and_of_no_queue() {
+        assert_eq!(names(&Observations::default()), ["too_little_data"]);
+        assert_eq!(names(&serve(1, |_, _, window| window.forget(Signal::Waiting))), ["too_little_data"]);
+        assert_eq!(names(&serve(1, |_, _, window| window.increases = Default::default())), ["too_little_data"]);
     }
 
     #[test]
@@ -186,5 +186,17 @@ mod tests {
             }
         });
         assert_eq!(names(&job), ["straggler", "kv_cache_bound"]);
+    }
+
+    #[test]
+    fn the_queue_behind_a_stall_is_not_put_down_to_a_limit() {
+        let job = serve(1, |_, minute, window| {
+            if minute >= 10 {
+                window.idle();
+                window.hold(Signal::Running, 20.0);
+                window.hold(Signal::Waiting, 100.0);
+            }
+        });
+        assert_eq!(names(&job), ["stalled"]);
     }
 }

@@ -1,142 +1,50 @@
-//! What the rules see of one job: each replica's metrics in windows of time, and its processes.
+//! What the rules see of one job: each replica's metrics in windows of time, its processes and its settings.
+
+use finelog_model::time::SCRAPE_SPREAD_MS;
 
 use super::Verdict;
+use super::life::SeenSetting;
+use super::signal::Signal;
+use super::window::Window;
+use crate::roles::{self, Role};
 
-/// A stored metric that some rule reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Signal {
-    Running,
-    Waiting,
-    KvCache,
-    Preemptions,
-    PromptTokens,
-    CachedTokens,
-    GeneratedTokens,
-    AcceptedTokens,
-    Finishes,
-    Latencies,
-    FirstTokens,
-    InterTokenGaps,
-    InterTokenSeconds,
-    TokenPaces,
-    TokenPaceSeconds,
-}
-
-impl Signal {
-    /// Each signal with its canonical name.
-    pub const ALL: [(Self, &str); 15] = [
-        (Self::Running, "num_requests_running"),
-        (Self::Waiting, "num_requests_waiting"),
-        (Self::KvCache, "kv_cache_usage_perc"),
-        (Self::Preemptions, "num_preemptions_total"),
-        (Self::PromptTokens, "prompt_tokens_total"),
-        (Self::CachedTokens, "prefix_cache_hits_total"),
-        (Self::GeneratedTokens, "generation_tokens_total"),
-        (Self::AcceptedTokens, "spec_decode_num_accepted_tokens_total"),
-        (Self::Finishes, "request_success_total"),
-        (Self::Latencies, "e2e_request_latency_seconds_count"),
-        (Self::FirstTokens, "time_to_first_token_seconds_count"),
-        (Self::InterTokenGaps, "inter_token_latency_seconds_count"),
-        (Self::InterTokenSeconds, "inter_token_latency_seconds_sum"),
-        (Self::TokenPaces, "request_time_per_output_token_seconds_count"),
-        (Self::TokenPaceSeconds, "request_time_per_output_token_seconds_sum"),
-    ];
-
-    pub fn metric(self) -> &'static str {
-        Self::ALL.iter().find(|(signal, _)| *signal == self).map_or("", |(_, metric)| metric)
-    }
-
-    pub fn is_gauge(self) -> bool {
-        matches!(self, Self::Running | Self::Waiting | Self::KvCache)
-    }
-
-    fn family(self) -> &'static str {
-        self.metric().trim_end_matches("_count").trim_end_matches("_sum")
-    }
-}
-
-/// A gauge's samples in one window.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Level {
-    pub samples: f64,
-    pub above_zero: f64,
-    pub mean: f64,
-    pub max: f64,
-}
-
-/// A counter's deltas in one window, and the time that they cover.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Increase {
-    pub amount: f64,
-    pub seconds: f64,
-}
-
-/// One replica's metrics over a stretch of time that holds a few scrapes.
-#[derive(Debug, Clone, Default)]
-pub struct Window {
-    pub from: i64,
-    pub to: i64,
-    pub levels: Vec<(Signal, Level)>,
-    pub increases: Vec<(Signal, Increase)>,
-    /// The inter-token histogram: rising upper bounds, and the gaps at or under each.
-    pub gap_buckets: Vec<(f64, f64)>,
-}
-
-impl Window {
-    pub(super) fn level(&self, signal: Signal) -> Option<Level> {
-        self.levels.iter().find(|(own, _)| *own == signal).map(|(_, level)| *level)
-    }
-
-    pub(super) fn increase(&self, signal: Signal) -> Option<Increase> {
-        self.increases.iter().find(|(own, _)| *own == signal).map(|(_, increase)| *increase)
-    }
-
-    /// A counter's increase. Ray omits a counter until its first event, so absence reads as zero.
-    pub(super) fn amount(&self, signal: Signal) -> f64 {
-        self.increase(signal).map_or(0.0, |increase| increase.amount)
-    }
-
-    /// Whether both counters have deltas, and those cover the same scrapes.
-    pub(super) fn covers_alike(&self, a: Signal, b: Signal) -> bool {
-        self.increase(a).zip(self.increase(b)).is_some_and(|(a, b)| (a.seconds - b.seconds).abs() <= 0.02 * a.seconds)
-    }
-
-    /// Finished requests, by whichever of the two counts of them is there.
-    pub(super) fn finishes(&self) -> f64 {
-        self.amount(Signal::Finishes).max(self.amount(Signal::Latencies))
-    }
-
-    pub(super) fn is_busy(&self) -> bool {
-        let holds = |signal| self.level(signal).is_some_and(|level| level.max > 0.0);
-        holds(Signal::Running) || holds(Signal::Waiting) || self.amount(Signal::GeneratedTokens) > 0.0
-    }
-
-    /// Whether requests really waited in this window. One scrape that happened to catch an arrival is not enough.
-    pub(super) fn is_queued(&self) -> bool {
-        self.level(Signal::Waiting)
-            .is_some_and(|waiting| waiting.mean >= 1.0 && waiting.above_zero * 2.0 >= waiting.samples)
-    }
-}
+/// A slot holds about two scrapes or more, whose cadence is always a little over the nominal one.
+const CADENCES_PER_SLOT: f64 = 1.9;
 
 #[derive(Debug, Clone, Default)]
 pub struct Replica {
     pub name: String,
-    /// The replica's windows in order of time, without those that hold no sample.
+    /// The replica's windows in order of time. Each has at least one scrape.
     pub windows: Vec<Window>,
-    /// The replica's processes, in order of their first sample.
+    /// The replica's scraped processes, in order of their first sample.
     pub processes: Vec<Process>,
+    /// In order of their ends.
     pub breaks: Vec<Break>,
+    pub settings: Vec<SeenSetting>,
+    /// What its histograms had counted since its start, at its last scrape.
+    pub lifetime: Window,
 }
 
 impl Replica {
     /// The newest process to have reported by the end of `window`.
-    pub(super) fn process_in(&self, window: &Window) -> Option<&Process> {
-        self.processes.iter().rfind(|process| process.first <= window.to).or(self.processes.first())
+    pub fn process_in(&self, window: &Window) -> Option<&Process> {
+        let later = self.processes.partition_point(|process| process.first <= window.to + SCRAPE_SPREAD_MS);
+        self.processes.get(later.saturating_sub(1))
     }
 
-    /// Whether the histogram sums of `window` may be Ray's estimates from bucket midpoints.
-    pub(super) fn estimates_sums(&self, window: &Window) -> bool {
-        self.process_in(window).is_some_and(|process| process.through_ray)
+    /// The time of the first scrape after each of its restarts, in order.
+    pub(super) fn restarts(&self) -> Vec<i64> {
+        let resets = self.breaks.iter().filter(|gap| gap.counter_fell).map(|reset| reset.to);
+        let first = self.processes.first().map_or(0, |process| process.first);
+        let starts = self.processes.iter().map(|process| process.first).filter(|time| time - first > SCRAPE_SPREAD_MS);
+        let mut times: Vec<i64> = resets.chain(starts).collect();
+        times.sort_unstable();
+        times
+    }
+
+    pub(super) fn role(&self) -> Option<Role> {
+        let total = |of: fn(&Window) -> f64| self.windows.iter().map(of).sum::<f64>();
+        roles::role(total(Window::finishes), total(|window| window.amount(Signal::GeneratedTokens)))
     }
 }
 
@@ -173,6 +81,8 @@ pub struct Break {
 #[derive(Debug, Clone, Default)]
 pub struct Observations {
     pub replicas: Vec<Replica>,
+    /// A window holds the scrapes of one stretch of this length. The first begins at the job's first sample.
+    pub window_ms: i64,
 }
 
 impl Observations {
@@ -180,30 +90,51 @@ impl Observations {
         self.replicas.iter().flat_map(|replica| replica.processes.iter().map(move |process| (replica, process)))
     }
 
+    pub(super) fn windows(&self) -> impl Iterator<Item = &Window> + Clone {
+        self.replicas.iter().flat_map(|replica| &replica.windows)
+    }
+
     /// The times of the first and the last sample.
     pub fn span(&self) -> (i64, i64) {
-        let spans = self.processes().map(|(_, process)| (process.first, process.last));
-        spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default()
+        let ends = |replica: &Replica| Some((replica.windows.first()?.from, replica.windows.last()?.to));
+        self.replicas.iter().filter_map(ends).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default()
+    }
+
+    /// The same in windows of at least `least_ms`, for the rules that need many tokens to go by.
+    pub(super) fn in_slots(&self, least_ms: i64) -> Self {
+        let cadence = self.processes().filter_map(|(_, process)| process.usual_interval_ms()).fold(0.0, f64::max);
+        let own_ms = self.window_ms.max(1);
+        let window_ms = (least_ms.max((CADENCES_PER_SLOT * cadence) as i64) + own_ms - 1) / own_ms * own_ms;
+        let (origin, _) = self.span();
+        let slot = |window: &Window| (window.to - origin) / window_ms;
+        let joined = |replica: &Replica| Replica {
+            name: replica.name.clone(),
+            windows: replica.windows.chunk_by(|a, b| slot(a) == slot(b)).map(Window::of_all).collect(),
+            processes: replica.processes.clone(),
+            breaks: replica.breaks.clone(),
+            settings: replica.settings.clone(),
+            lifetime: Window::default(),
+        };
+        Self { replicas: self.replicas.iter().map(joined).collect(), window_ms }
     }
 
     pub(super) fn has(&self, signal: Signal) -> bool {
-        let mut windows = self.replicas.iter().flat_map(|replica| &replica.windows);
-        windows.any(|window| window.level(signal).is_some() || window.increase(signal).is_some())
+        self.windows().any(|window| window.has(signal))
     }
 
-    /// The verdict of a rule that found nothing, which is clear only if the job has all of `signals`.
+    /// Whether some of its replicas only prefill, so that the others get their prompts from those.
+    pub(super) fn prefills_apart(&self) -> bool {
+        let has = |role| self.replicas.iter().any(|replica| replica.role() == Some(role));
+        has(Role::Prefill) && has(Role::Generating)
+    }
+
+    /// The verdict of a rule that found nothing, which is clear if the job has all of `signals` or did no work.
     pub(super) fn clear_if_it_has(&self, signals: &[Signal]) -> Verdict {
-        let missing: Vec<Signal> = signals.iter().copied().filter(|signal| !self.has(*signal)).collect();
-        if missing.is_empty() {
+        let missing: Vec<&str> = signals.iter().filter(|signal| !self.has(**signal)).map(|own| own.family()).collect();
+        if missing.is_empty() || !self.windows().any(Window::made_progress) {
             Verdict::Clear
-        } else if !self.was_scraped_twice() && !missing.iter().any(|signal| signal.is_gauge()) {
-            Verdict::Needs("two scrapes".to_owned())
         } else {
-            Verdict::Needs(missing.iter().map(|signal| signal.family()).collect::<Vec<_>>().join(", "))
+            Verdict::Needs(missing.join(", "))
         }
-    }
-
-    pub(super) fn was_scraped_twice(&self) -> bool {
-        self.processes().any(|(_, process)| process.intervals > 0.0)
     }
 }

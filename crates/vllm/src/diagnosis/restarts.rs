@@ -1,11 +1,13 @@
 //! A process ended and another took its place: its counters fell, or new series followed its own.
 
+use std::collections::HashMap;
+
 use finelog_model::time::SCRAPE_SPREAD_MS;
 
 use super::observations::{Observations, Process, Replica};
 use super::spell::longest;
 use super::wording::{count, duration, replicas};
-use super::{Event, Finding, Urgency, Verdict};
+use super::{Event, Finding, Urgency};
 
 /// Ray gives a replacement a new replica name. So a new replica of the same task counts as a restart if it starts
 /// within this time, and as autoscaling if it starts later.
@@ -21,18 +23,19 @@ pub fn find(job: &Observations) -> Vec<Event<'_>> {
         let resets = replica.breaks.iter().filter(|gap| gap.counter_fell);
         restarts.extend(resets.map(|reset| (replica.name.as_str(), (reset.from, reset.to))));
     }
+    let successors = Successors::of(job);
     for (replica, process) in job.processes() {
-        if let Some(next) = successor(job, replica, process) {
-            restarts.push((&replica.name, (process.last, next.first)));
+        if let Some(next) = successors.start(replica, process) {
+            restarts.push((&replica.name, (process.last, next)));
         }
     }
     restarts
 }
 
-pub fn check(job: &Observations) -> Verdict {
+pub fn check(job: &Observations) -> Option<Finding> {
     let restarts = find(job);
     if restarts.is_empty() {
-        return if job.was_scraped_twice() { Verdict::Clear } else { Verdict::Needs("two scrapes".to_owned()) };
+        return None;
     }
     let during = longest(restarts.iter().map(|(_, span)| *span));
     let evidence = format!(
@@ -42,17 +45,33 @@ pub fn check(job: &Observations) -> Verdict {
         if restarts.len() > 1 { "up to " } else { "" },
         duration(during.1 - during.0),
     );
-    Verdict::Found(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE })
+    Some(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE.into() })
 }
 
-/// The first process to start in the place of `ended` after its last sample.
-pub fn successor<'a>(job: &'a Observations, replica: &Replica, ended: &Process) -> Option<&'a Process> {
-    let successors = job.processes().filter(|(home, next)| {
-        let renamed = ended.through_ray && next.place == ended.place && next.first - ended.last <= RENAMED_WITHIN_MS;
+/// When processes began in each place, in order.
+pub struct Successors<'a>(HashMap<&'a (String, String), Vec<i64>>);
+
+impl<'a> Successors<'a> {
+    pub fn of(job: &'a Observations) -> Self {
+        let mut starts = HashMap::<_, Vec<i64>>::new();
+        for (_, process) in job.processes() {
+            starts.entry(&process.place).or_default().push(process.first);
+        }
+        starts.values_mut().for_each(|times| times.sort_unstable());
+        Self(starts)
+    }
+
+    /// When the first process started in the place of `ended`, after its last sample.
+    pub fn start(&self, replica: &Replica, ended: &Process) -> Option<i64> {
         // The processes of one scrape are stamped a little apart, and are not each other's successors.
-        next.first - ended.last > SCRAPE_SPREAD_MS && (home.name == replica.name || renamed)
-    });
-    successors.map(|(_, next)| next).min_by_key(|next| next.first)
+        let is_earlier = |first: i64| first - ended.last <= SCRAPE_SPREAD_MS;
+        let same_name = replica.processes.get(replica.processes.partition_point(|next| is_earlier(next.first)));
+        let renamed = self.0.get(&ended.place).filter(|_| ended.through_ray).and_then(|starts| {
+            let next = *starts.get(starts.partition_point(|first| is_earlier(*first)))?;
+            (next - ended.last <= RENAMED_WITHIN_MS).then_some(next)
+        });
+        same_name.map(|next| next.first).into_iter().chain(renamed).min()
+    }
 }
 
 #[cfg(test)]
@@ -65,7 +84,7 @@ mod tests {
     fn a_counter_that_fell() {
         let mut job = serve(2, |_, _, _| {});
         job.replicas[0].breaks.push(Break { from: MINUTE, to: 9 * MINUTE, counter_fell: false });
-        assert_eq!(check(&job), Verdict::Clear);
+        assert_eq!(check(&job), None);
         job.replicas[1].breaks.push(Break { from: MINUTE, to: 3 * MINUTE, counter_fell: true });
         let finding = found(check(&job));
         assert_eq!(finding.during, (MINUTE, 3 * MINUTE));
@@ -87,7 +106,7 @@ mod tests {
         job.replicas[0].processes[0].last = 5 * MINUTE;
         job.replicas[0].processes[0].through_ray = true;
         job.replicas[1].processes[0].first = 6 * MINUTE;
-        assert_eq!(check(&job), Verdict::Clear);
+        assert_eq!(check(&job), None);
         job.replicas[1].processes[0].place = job.replicas[0].processes[0].place.clone();
         found(check(&job));
     }

@@ -1,7 +1,8 @@
 //! The windows in which a symptom shows, once it lasts long enough to be more than noise.
 
-use super::observations::{Observations, Replica, Signal, Window};
-use super::{Finding, Urgency, Verdict, wording};
+use super::observations::{Observations, Replica};
+use super::window::Window;
+use super::{Finding, Urgency, wording};
 
 /// How long a symptom must last on a replica. Meeting one of the two is enough.
 #[derive(Clone, Copy)]
@@ -12,7 +13,7 @@ pub struct Persistence {
     pub unbroken_ms: i64,
 }
 
-const SUSTAINED: Persistence = Persistence { share: 0.1, unbroken_ms: 180_000 };
+pub const SUSTAINED: Persistence = Persistence { share: 0.1, unbroken_ms: 180_000 };
 
 /// A symptom is critical if it fills at least this share of the busy time.
 const CRITICAL_SHARE: f64 = 0.5;
@@ -22,49 +23,45 @@ pub struct Spell<'a> {
     windows: Vec<(&'a Replica, &'a Window)>,
     /// The share of the affected replicas' busy windows that show the symptom.
     share: f64,
+    all: Window,
 }
 
 impl<'a> Spell<'a> {
-    pub fn sustained(job: &'a Observations, shows: impl Fn(&Replica, &Window) -> bool) -> Option<Self> {
-        Self::lasting(SUSTAINED, job, shows)
+    /// `windows` come replica by replica. Without any there is no spell.
+    pub fn new(windows: Vec<(&'a Replica, &'a Window)>) -> Option<Self> {
+        let busy = |own: &[(&Replica, &Window)]| {
+            own[0].0.windows.iter().filter(|window| window.is_busy()).count().max(own.len())
+        };
+        let busy: usize = windows.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).map(busy).sum();
+        let all = Window::of_all(windows.iter().map(|(_, window)| *window));
+        (!windows.is_empty()).then(|| Self { share: windows.len() as f64 / busy as f64, windows, all })
     }
 
     pub fn lasting(
         persistence: Persistence,
         job: &'a Observations,
-        shows: impl Fn(&Replica, &Window) -> bool,
+        mut shows: impl FnMut(&'a Replica, &'a Window) -> bool,
     ) -> Option<Self> {
-        let (mut windows, mut all_busy) = (Vec::new(), 0);
+        let mut windows = Vec::new();
         for replica in &job.replicas {
             let showing: Vec<&Window> = replica.windows.iter().filter(|window| shows(replica, window)).collect();
             let busy = replica.windows.iter().filter(|window| window.is_busy()).count().max(showing.len());
             let often = showing.len() as f64 >= persistence.share * busy as f64 && (showing.len() >= 2 || busy <= 3);
-            let long = stretches(showing.iter().copied()).iter().any(|(from, to)| to - from >= persistence.unbroken_ms);
-            if !showing.is_empty() && (often || long) {
+            let (from, to) = longest(stretches(showing.iter().copied()));
+            if often || to - from >= persistence.unbroken_ms {
                 windows.extend(showing.into_iter().map(|window| (replica, window)));
-                all_busy += busy;
             }
         }
-        (!windows.is_empty()).then(|| Self { share: windows.len() as f64 / all_busy as f64, windows })
+        Self::new(windows)
     }
 
     pub fn windows(&self) -> impl Iterator<Item = (&'a Replica, &'a Window)> + '_ {
         self.windows.iter().copied()
     }
 
-    /// A gauge's mean over the spell's windows. It is a level per replica, not a total over replicas.
-    pub fn mean(&self, signal: Signal) -> Option<f64> {
-        let levels = || self.windows().filter_map(|(_, window)| window.level(signal));
-        let samples: f64 = levels().map(|level| level.samples).sum();
-        (samples > 0.0).then(|| levels().map(|level| level.mean * level.samples).sum::<f64>() / samples)
-    }
-
-    pub fn peak(&self, signal: Signal) -> Option<f64> {
-        self.windows().filter_map(|(_, window)| window.level(signal)).map(|level| level.max).reduce(f64::max)
-    }
-
-    pub fn total(&self, signal: Signal) -> f64 {
-        self.windows().map(|(_, window)| window.amount(signal)).sum()
+    /// The spell's windows as one. Its gauges are levels per replica, and its counters are totals.
+    pub fn all(&self) -> &Window {
+        &self.all
     }
 
     /// Says on which replicas and for how long the symptom showed, in words that end a sentence.
@@ -78,13 +75,14 @@ impl<'a> Spell<'a> {
     }
 
     /// The finding whose evidence is `facts` followed by the spell's extent.
-    pub fn found(&self, facts: &str, advice: &'static str) -> Verdict {
-        Verdict::Found(Finding {
+    pub fn found(&self, facts: &str, advice: impl Into<String>) -> Finding {
+        let source = if self.all.is_logged { " From the log's status lines." } else { "" };
+        Finding {
             severity: if self.share >= CRITICAL_SHARE { Urgency::Critical } else { Urgency::Warning },
             during: longest(self.stretches()),
-            evidence: format!("{facts}, {}.", self.extent()),
-            advice,
-        })
+            evidence: format!("{facts}, {}.{source}", self.extent()),
+            advice: advice.into(),
+        }
     }
 
     fn stretches(&self) -> Vec<(i64, i64)> {
@@ -117,8 +115,8 @@ mod tests {
 
     fn judged(busy_minutes: i64, showing: &[i64]) -> Option<Finding> {
         let job = serve_for(busy_minutes, 1, |_, _, _| {});
-        Spell::sustained(&job, |_, window| showing.contains(&(window.from / MINUTE)))
-            .map(|spell| found(spell.found("", "")))
+        Spell::lasting(SUSTAINED, &job, |_, window| showing.contains(&(window.from / MINUTE)))
+            .map(|spell| spell.found("", ""))
     }
 
     #[test]

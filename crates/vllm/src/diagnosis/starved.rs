@@ -2,9 +2,13 @@
 //!
 //! The time before the first request and after the last is left out: every serve has some.
 
-use super::observations::{Level, Observations, Replica, Signal, Window};
+use super::all_clear::FEWEST_SCRAPES;
+use super::observations::{Observations, Replica};
+use super::signal::Signal;
+use super::window::Window;
 use super::wording::{amount, count, percent, replicas};
 use super::{Finding, Urgency, Verdict};
+use crate::roles::Role;
 
 const IDLE_SHARE: f64 = 0.5;
 
@@ -27,12 +31,15 @@ struct Load {
 }
 
 pub fn check(job: &Observations) -> Verdict {
-    let busy = job.replicas.iter().flat_map(|replica| &replica.windows).filter(|window| window.is_busy());
+    let busy = job.windows().filter(|window| window.is_busy());
     let active = busy.map(|window| (window.from, window.to)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     let during = active.unwrap_or(job.span());
+    // A prefill replica is done with a request after one token, so it runs few at any load.
+    let prefills_apart = job.prefills_apart();
+    let judged = job.replicas.iter().filter(|replica| !prefills_apart || replica.role() != Some(Role::Prefill));
     let starved: Vec<(&Replica, Load)> =
-        job.replicas.iter().filter_map(|replica| Some((replica, starved_load(replica, during)?))).collect();
-    let present = job.replicas.iter().filter(|replica| within(replica, during).next().is_some()).count();
+        judged.clone().filter_map(|replica| Some((replica, starved_load(replica, during)?))).collect();
+    let present = judged.filter(|replica| within(replica, during).next().is_some()).count();
     if starved.len() * 2 <= present {
         return job.clear_if_it_has(&[Signal::Running]);
     }
@@ -49,7 +56,7 @@ pub fn check(job: &Observations) -> Verdict {
         ),
         None => format!("No request was running in {scrapes} of {names}."),
     };
-    Verdict::Found(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE })
+    Verdict::Found(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE.into() })
 }
 
 fn within(replica: &Replica, (from, to): (i64, i64)) -> impl Iterator<Item = &Window> {
@@ -57,30 +64,22 @@ fn within(replica: &Replica, (from, to): (i64, i64)) -> impl Iterator<Item = &Wi
 }
 
 fn starved_load(replica: &Replica, during: (i64, i64)) -> Option<Load> {
-    let windows = || within(replica, during);
-    let levels = |signal| windows().filter_map(move |window| window.level(signal));
-    let samples = |signal| levels(signal).map(|level| level.samples).sum::<f64>();
-    let per_sample = |signal, of: fn(Level) -> f64| levels(signal).map(of).sum::<f64>() / samples(signal).max(1.0);
-    let mean = |signal| per_sample(signal, |level| level.mean * level.samples);
-    let share_above_zero = |signal| per_sample(signal, |level| level.above_zero);
-
-    let samples = samples(Signal::Running);
-    let mut load =
-        Load { samples, running: mean(Signal::Running), idle_share: 1.0 - share_above_zero(Signal::Running) };
-    if samples == 0.0 {
-        return None;
-    } else if samples >= TELLING_SAMPLES {
+    let all = Window::of_all(within(replica, during));
+    let running = all.level(Signal::Running)?;
+    let samples = running.samples;
+    let mut load = Load { samples, running: running.mean, idle_share: 1.0 - running.above_zero / samples };
+    if samples >= TELLING_SAMPLES {
         if load.idle_share >= IDLE_SHARE {
             return Some(load);
         }
-    } else if windows().any(|window| window.amount(Signal::GeneratedTokens) > 0.0) {
-        // By Little's law, decoding time over elapsed time is the mean number of requests decoding.
-        let decoding = windows().filter_map(|window| window.increase(Signal::InterTokenSeconds));
-        let (spent, elapsed) =
-            decoding.map(|time| (time.amount, time.seconds)).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
-        load.running = load.running.max(spent / elapsed);
+    } else if all.made_progress() {
+        load.running = load.running.max(all.rate(Signal::InterTokenSeconds)?);
+    } else if samples < FEWEST_SCRAPES {
+        return None;
     }
-    let unhindered = share_above_zero(Signal::Waiting) < QUEUED_SHARE && mean(Signal::KvCache) < EMPTY_CACHE;
+    let queued_share = all.level(Signal::Waiting).map_or(0.0, |waiting| waiting.above_zero / waiting.samples);
+    let unhindered =
+        queued_share < QUEUED_SHARE && all.level(Signal::KvCache).is_none_or(|usage| usage.mean < EMPTY_CACHE);
     (load.running < FEW_RUNNING && unhindered).then_some(load)
 }
 

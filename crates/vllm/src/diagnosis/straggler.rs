@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Verdict;
-use super::observations::{Observations, Replica, Signal, Window};
-use super::prefill_heavy::{mean_gap, stalled_share};
+use super::observations::{Observations, Replica};
+use super::prefill_heavy::stalled_share;
+use super::signal::Signal;
 use super::spell::{Persistence, Spell};
+use super::window::Window;
 use super::wording::{amount, milliseconds};
 
 const SLOWER: f64 = 1.5;
@@ -34,48 +36,47 @@ struct Pace {
     tokens_per_second: f64,
 }
 
-/// The paces of each model's replicas, by the start of their window.
-type Field<'a> = BTreeMap<(i64, &'a str), Vec<(&'a str, Pace)>>;
+/// The paces of the replicas of one model in one slot, with each measure sorted by itself.
+struct Field([Vec<f64>; 4]);
 
+/// `job` is in slots of a minute.
 pub fn check(job: &Observations) -> Verdict {
-    let mut field = Field::new();
+    let (origin, _) = job.span();
+    let slot = |replica, window: &Window| ((window.to - origin) / job.window_ms, model(replica, window));
+    let (mut paces, mut has_peers) = (BTreeMap::<_, Vec<Option<Pace>>>::new(), false);
     for replica in &job.replicas {
-        for window in &replica.windows {
-            if let Some(pace) = pace(window) {
-                field.entry((window.from, model(replica, window))).or_default().push((&replica.name, pace));
-            }
+        for window in replica.windows.iter().filter(|window| window.is_busy() && !window.is_logged) {
+            let all = paces.entry(slot(replica, window)).or_default();
+            all.push(pace(window));
+            has_peers |= all.len() > 1;
         }
     }
+    let fields: BTreeMap<_, _> =
+        paces.into_iter().map(|(slot, all)| (slot, Field::of(all.into_iter().flatten()))).collect();
+    let peers = |replica, window: &Window| fields.get(&slot(replica, window))?.median(Some(pace(window)?));
     let spell = Spell::lasting(PERSISTENCE, job, |replica, window| {
-        pace(window).zip(peers(&field, replica, window)).is_some_and(|(own, peers)| {
+        pace(window).zip(peers(replica, window)).is_some_and(|(own, peers)| {
             // Ray's estimated mean doubles when a gap merely crosses into the next bucket.
-            let confirmed = !replica.estimates_sums(window) || own.token_seconds >= SLOWER * peers.token_seconds;
+            let confirmed = !window.estimates_sums || own.token_seconds >= SLOWER * peers.token_seconds;
             own.gap >= SLOWER * peers.gap && own.unstalled_gap >= SLOWER * peers.unstalled_gap && confirmed
         })
     });
     let Some(spell) = spell else {
-        return match job.clear_if_it_has(&[Signal::InterTokenSeconds]) {
-            Verdict::Clear if field.values().all(|paces| paces.len() < 2) => {
-                Verdict::Needs("two busy replicas of one model".to_owned())
-            }
-            verdict => verdict,
-        };
+        return if has_peers { job.clear_if_it_has(&[Signal::InterTokenSeconds]) } else { Verdict::Clear };
     };
 
-    let own = median(&spell.windows().filter_map(|(_, window)| pace(window)).collect::<Vec<_>>());
-    let others =
-        median(&spell.windows().filter_map(|(replica, window)| peers(&field, replica, window)).collect::<Vec<_>>());
+    let own = Field::of(spell.windows().filter_map(|(_, window)| pace(window))).median(None);
+    let others = Field::of(spell.windows().filter_map(|(replica, window)| peers(replica, window))).median(None);
     let Some((own, others)) = own.zip(others) else { return Verdict::Clear };
-    let estimated = spell.windows().any(|(replica, window)| replica.estimates_sums(window));
     let work = own.tokens_per_second / others.tokens_per_second;
     let mut facts = format!("{} between tokens against its peers' {}", milliseconds(own.gap), milliseconds(others.gap));
-    if estimated {
+    if spell.all().estimates_sums {
         facts += " (Ray's estimates)";
     }
     if work.is_finite() {
         facts += &format!(", at {} times their throughput", amount(work));
     }
-    spell.found(&facts, if work >= BUSIER { OVERLOADED } else { FAULTY })
+    Verdict::Found(spell.found(&facts, if work >= BUSIER { OVERLOADED } else { FAULTY }))
 }
 
 fn model<'a>(replica: &'a Replica, window: &Window) -> &'a str {
@@ -83,8 +84,8 @@ fn model<'a>(replica: &'a Replica, window: &Window) -> &'a str {
 }
 
 fn pace(window: &Window) -> Option<Pace> {
-    let gap = mean_gap(window)?;
-    let rate = |signal| window.increase(signal).map_or(0.0, |increase| increase.amount / increase.seconds);
+    let gap = window.mean_gap()?;
+    let rate = |signal| window.rate(signal).unwrap_or_default();
     Some(Pace {
         gap,
         unstalled_gap: gap * (1.0 - stalled_share(window)),
@@ -95,24 +96,34 @@ fn pace(window: &Window) -> Option<Pace> {
     })
 }
 
-/// The typical pace of the other replicas.
-fn peers(field: &Field, replica: &Replica, window: &Window) -> Option<Pace> {
-    let all = field.get(&(window.from, model(replica, window)))?;
-    median(&all.iter().filter(|(name, _)| *name != replica.name).map(|(_, pace)| *pace).collect::<Vec<_>>())
+impl Pace {
+    fn measures(self) -> [f64; 4] {
+        [self.gap, self.unstalled_gap, self.token_seconds, self.tokens_per_second]
+    }
 }
 
-fn median(paces: &[Pace]) -> Option<Pace> {
-    let of = |measure: fn(&Pace) -> f64| {
-        let mut values: Vec<f64> = paces.iter().map(measure).collect();
-        values.sort_by(f64::total_cmp);
-        Some((values.get(values.len() / 2)? + values.get(values.len().checked_sub(1)? / 2)?) / 2.0)
-    };
-    Some(Pace {
-        gap: of(|pace| pace.gap)?,
-        unstalled_gap: of(|pace| pace.unstalled_gap)?,
-        token_seconds: of(|pace| pace.token_seconds)?,
-        tokens_per_second: of(|pace| pace.tokens_per_second)?,
-    })
+impl Field {
+    fn of(paces: impl Iterator<Item = Pace>) -> Self {
+        let mut sorted: [Vec<f64>; 4] = Default::default();
+        for pace in paces {
+            sorted.iter_mut().zip(pace.measures()).for_each(|(all, value)| all.push(value));
+        }
+        sorted.iter_mut().for_each(|all| all.sort_by(f64::total_cmp));
+        Self(sorted)
+    }
+
+    /// The typical pace, without that of one replica.
+    fn median(&self, without: Option<Pace>) -> Option<Pace> {
+        let of = |measure: usize| {
+            let all = &self.0[measure];
+            let left_out =
+                without.map(|own| all.partition_point(|other| other.total_cmp(&own.measures()[measure]).is_lt()));
+            let count = all.len().checked_sub(left_out.iter().len())?;
+            let nth = |position: usize| all.get(position + usize::from(left_out.is_some_and(|own| own <= position)));
+            Some((nth(count.checked_sub(1)? / 2)? + nth(count / 2)?) / 2.0)
+        };
+        Some(Pace { gap: of(0)?, unstalled_gap: of(1)?, token_seconds: of(2)?, tokens_per_second: of(3)? })
+    }
 }
 
 #[cfg(test)]
@@ -158,13 +169,12 @@ mod tests {
         let mut job = slowed(2.0);
         job.replicas[2].processes[0].model = "larger".to_owned();
         assert_eq!(check(&job), Verdict::Clear);
-        assert!(matches!(check(&serve(1, |_, _, _| {})), Verdict::Needs(_)));
     }
 
     #[test]
     fn rays_estimate_needs_the_gauges_to_agree() {
         let mut job = slowed(2.0);
-        job.replicas[2].processes[0].through_ray = true;
+        job.replicas[2].windows.iter_mut().for_each(|window| window.estimates_sums = true);
         assert_eq!(check(&job), Verdict::Clear);
         job.replicas[2].windows.iter_mut().for_each(|window| window.hold(Signal::Running, 40.0));
         assert!(found(check(&job)).evidence.contains("Ray's estimates"));

@@ -1,10 +1,11 @@
 //! A replica that didn't restart went unseen for a while, or fell silent in the middle of its work.
 
-use super::observations::{Observations, Process, Replica, Signal};
-use super::restarts::successor;
+use super::observations::{Observations, Process, Replica};
+use super::restarts::Successors;
+use super::signal::Signal;
 use super::spell::longest;
 use super::wording::{count, duration, replicas};
-use super::{Event, Finding, Urgency, Verdict};
+use super::{Event, Finding, Urgency};
 
 /// A gap lasts this many scrape intervals. One missed scrape is common, so it takes two in a row.
 const GAP_IN_CADENCES: f64 = 2.5;
@@ -25,16 +26,18 @@ pub fn shortest_gap_ms(process: &Process) -> Option<i64> {
 
 /// Each gap, from the scrape before it to the scrape after, or to the job's last.
 pub fn find(job: &Observations) -> Vec<Event<'_>> {
-    let (_, end) = job.span();
+    let end = job.processes().map(|(_, process)| process.last).max().unwrap_or_default();
+    let successors = Successors::of(job);
     let mut gaps: Vec<Event<'_>> = Vec::new();
     for (replica, process) in job.processes() {
         let Some(shortest) = shortest_gap_ms(process) else { continue };
-        let own = replica.breaks.iter().filter(|gap| (process.first..=process.last).contains(&gap.to));
+        let later = &replica.breaks[replica.breaks.partition_point(|gap| gap.to < process.first)..];
+        let own = later.iter().take_while(|gap| gap.to <= process.last);
         let long = own.filter(|gap| !gap.counter_fell && gap.to - gap.from >= shortest);
         gaps.extend(long.map(|gap| (replica.name.as_str(), (gap.from, gap.to))));
         if end - process.last >= SILENCE_MS.max(shortest)
             && was_running_at(replica, process.last)
-            && successor(job, replica, process).is_none()
+            && successors.start(replica, process).is_none()
         {
             gaps.push((&replica.name, (process.last, end)));
         }
@@ -44,11 +47,10 @@ pub fn find(job: &Observations) -> Vec<Event<'_>> {
     gaps
 }
 
-pub fn check(job: &Observations) -> Verdict {
+pub fn check(job: &Observations) -> Option<Finding> {
     let gaps = find(job);
     if gaps.is_empty() {
-        let judged = job.processes().any(|(_, process)| shortest_gap_ms(process).is_some());
-        return if judged { Verdict::Clear } else { Verdict::Needs("five scrapes".to_owned()) };
+        return None;
     }
     let during = longest(gaps.iter().map(|(_, span)| *span));
     let evidence = format!(
@@ -58,12 +60,13 @@ pub fn check(job: &Observations) -> Verdict {
         if gaps.len() > 1 { "the longest lasting" } else { "lasting" },
         duration(during.1 - during.0),
     );
-    Verdict::Found(Finding { severity: Urgency::Info, during, evidence, advice: ADVICE })
+    Some(Finding { severity: Urgency::Info, during, evidence, advice: ADVICE.into() })
 }
 
 fn was_running_at(replica: &Replica, time: i64) -> bool {
-    let window = replica.windows.iter().rfind(|window| window.from <= time);
-    window.and_then(|window| window.level(Signal::Running)).is_some_and(|running| running.above_zero == running.samples)
+    let window =
+        replica.windows.get(replica.windows.partition_point(|window| window.to < time)).or(replica.windows.last());
+    window.and_then(|window| window.level(Signal::Running)).is_some_and(|running| running.is_never_zero())
 }
 
 #[cfg(test)]
@@ -72,7 +75,7 @@ mod tests {
     use super::super::observations::Break;
     use super::*;
 
-    fn with_break(seconds: i64, counter_fell: bool) -> Verdict {
+    fn with_break(seconds: i64, counter_fell: bool) -> Option<Finding> {
         let mut job = serve(1, |_, _, _| {});
         job.replicas[0].breaks.push(Break { from: MINUTE, to: MINUTE + seconds * 1000, counter_fell });
         check(&job)
@@ -81,12 +84,12 @@ mod tests {
     #[test]
     fn two_missed_scrapes_are_a_gap_and_one_is_not() {
         assert_eq!(found(with_break(45, false)).evidence, "1 gap in the samples of replica 0/e0, lasting 45s.");
-        assert_eq!(with_break(31, false), Verdict::Clear);
+        assert_eq!(with_break(31, false), None);
     }
 
     #[test]
     fn the_time_that_a_restart_takes_is_no_gap() {
-        assert_eq!(with_break(300, true), Verdict::Clear);
+        assert_eq!(with_break(300, true), None);
     }
 
     #[test]
@@ -96,6 +99,6 @@ mod tests {
         job.replicas[1].windows.truncate(10);
         assert_eq!(found(check(&job)).during, (10 * MINUTE, 20 * MINUTE));
         job.replicas[1].windows[9].idle();
-        assert_eq!(check(&job), Verdict::Clear);
+        assert_eq!(check(&job), None);
     }
 }

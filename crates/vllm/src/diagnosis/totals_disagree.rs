@@ -1,7 +1,9 @@
 //! Two totals that vLLM counts independently don't match, so some of the telemetry is wrong or missing.
 
-use super::observations::{Observations, Replica, Signal, Window};
+use super::observations::{Observations, Replica};
+use super::signal::Signal;
 use super::spell::{longest, stretches};
+use super::window::Window;
 use super::wording::{percent, replicas};
 use super::{Finding, Urgency, Verdict};
 
@@ -39,18 +41,17 @@ const FINISHES: Identity = Identity {
 };
 
 pub fn check(job: &Observations) -> Verdict {
-    let (mut checked, mut maybe_speculative) = (false, false);
+    let mut maybe_speculative = false;
     for identity in [TOKENS, FINISHES] {
         let mut disagreeing = Vec::new();
         for replica in &job.replicas {
             let Some(windows) = identity.comparable(replica) else { continue };
-            checked = true;
-            if !identity.fails_in(replica, windows) {
+            if !identity.fails_in(windows) {
                 continue;
             }
             let (total, parts) = identity.sides(windows);
             if identity.total == Signal::GeneratedTokens && total > parts {
-                match drafts_explain(total / parts, replica, windows) {
+                match drafts_explain(total / parts, windows) {
                     Some(false) => {}
                     explained => {
                         maybe_speculative |= explained.is_none();
@@ -66,13 +67,8 @@ pub fn check(job: &Observations) -> Verdict {
     }
     if maybe_speculative {
         Verdict::Needs(format!("{}, since a step seems to make several tokens", Signal::AcceptedTokens.metric()))
-    } else if checked {
-        Verdict::Clear
     } else {
-        match job.clear_if_it_has(&[Signal::GeneratedTokens, Signal::FirstTokens, Signal::InterTokenGaps]) {
-            Verdict::Clear => Verdict::Needs("token counts and latency histograms from the same scrapes".to_owned()),
-            needs => needs,
-        }
+        Verdict::Clear
     }
 }
 
@@ -92,8 +88,8 @@ impl Identity {
         (sum(self.total, windows), self.parts.iter().map(|part| sum(*part, windows)).sum())
     }
 
-    fn fails_in(&self, replica: &Replica, windows: &[Window]) -> bool {
-        let through_ray = windows.iter().any(|window| replica.estimates_sums(window));
+    fn fails_in(&self, windows: &[Window]) -> bool {
+        let through_ray = windows.iter().any(|window| window.estimates_sums);
         let tolerance = if through_ray { RAY_TOLERANCE } else { TOLERANCE };
         let (total, parts) = self.sides(windows);
         (total - parts).abs() > self.min_difference.max(tolerance * total.max(parts))
@@ -102,12 +98,10 @@ impl Identity {
     fn found(&self, disagreeing: &[(&Replica, &[Window])]) -> Verdict {
         let sides = disagreeing.iter().map(|(_, windows)| self.sides(windows));
         let (total, parts) = sides.fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
-        let all =
-            || disagreeing.iter().flat_map(|(replica, windows)| windows.iter().map(move |window| (*replica, window)));
-        let failing = all().filter(|(replica, window)| self.fails_in(replica, std::slice::from_ref(window)));
-        let mut spans = stretches(failing.map(|(_, window)| window));
+        let all = || disagreeing.iter().flat_map(|(_, windows)| *windows);
+        let mut spans = stretches(all().filter(|window| self.fails_in(std::slice::from_ref(window))));
         if spans.is_empty() {
-            spans = stretches(all().map(|(_, window)| window));
+            spans = stretches(all());
         }
         let evidence = format!(
             "{total:.0} {} against {parts:.0} {}, {} apart, on {}.",
@@ -116,7 +110,7 @@ impl Identity {
             percent((total - parts).abs() / f64::max(total, parts)),
             replicas(disagreeing.iter().map(|(replica, _)| replica.name.as_str())),
         );
-        Verdict::Found(Finding { severity: Urgency::Warning, during: longest(spans), evidence, advice: ADVICE })
+        Verdict::Found(Finding { severity: Urgency::Warning, during: longest(spans), evidence, advice: ADVICE.into() })
     }
 }
 
@@ -127,18 +121,18 @@ fn sum(signal: Signal, windows: &[Window]) -> f64 {
 /// Whether speculative decoding, whose counters are not forwarded by default, explains `excess` times too many tokens.
 ///
 /// If a step makes several tokens, the time per token is shorter than the gap between steps. `None` if that is unknown.
-fn drafts_explain(excess: f64, replica: &Replica, windows: &[Window]) -> Option<bool> {
+fn drafts_explain(excess: f64, windows: &[Window]) -> Option<bool> {
     let counts_drafts = windows.iter().any(|window| window.increase(Signal::AcceptedTokens).is_some());
     // If the two sides agree in the windows where both were scraped, the excess comes from missing samples.
     let whole = windows.iter().filter(|window| window.covers_alike(Signal::GeneratedTokens, Signal::InterTokenGaps));
     let whole: Vec<Window> = whole.cloned().collect();
     let (total, parts) = TOKENS.sides(&whole);
-    if counts_drafts || excess > total / parts * (1.0 + RAY_TOLERANCE) || !TOKENS.fails_in(replica, &whole) {
+    if counts_drafts || excess > total / parts * (1.0 + RAY_TOLERANCE) || !TOKENS.fails_in(&whole) {
         return Some(false);
     }
     let gap = sum(Signal::InterTokenSeconds, windows) / sum(Signal::InterTokenGaps, windows);
     let pace = sum(Signal::TokenPaceSeconds, windows) / sum(Signal::TokenPaces, windows);
-    let exact = gap.is_normal() && pace.is_normal() && !windows.iter().any(|window| replica.estimates_sums(window));
+    let exact = gap.is_normal() && pace.is_normal() && !windows.iter().any(|window| window.estimates_sums);
     // The two means weigh requests differently, so their ratio need only be nearer to `excess` than to 1.
     exact.then(|| gap / pace >= excess.sqrt())
 }

@@ -1,0 +1,118 @@
+//! Requests are present, and no token comes.
+
+use super::observations::{Observations, Replica};
+use super::signal::Signal;
+use super::spell::longest;
+use super::window::Window;
+use super::wording::{duration, replicas, whole};
+use super::{Finding, Urgency};
+
+const STALL_MS: i64 = 60_000;
+
+/// A long prompt is counted only once all of it is read, but it fills the cache meanwhile. So while the cache's use
+/// changes, a stall must last this long.
+const READING_MS: i64 = 300_000;
+
+const ADVICE: &str = "Read the replica's log from just before, and restart it. The usual causes are a stuck collective \
+                      between GPUs (NCCL), a worker that died, a KV transfer that never ends, and an engine left asleep.";
+
+/// The start and end of each of the replica's stalls, in order.
+pub fn stalls(replica: &Replica) -> Vec<(i64, i64)> {
+    let (mut stalls, mut before) = (Vec::new(), None);
+    for run in replica.windows.chunk_by(|a, b| is_frozen(a) == is_frozen(b) && a.to == b.from) {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        // Requests that the scrape before did not find may have only just arrived.
+        let were_there = before.replace(last).is_some_and(|before: &Window| before.shows_requests());
+        let from = if were_there { first.from } else { first.to };
+        let is_reading = run.iter().any(|window| window.peak(Signal::KvCache) != first.peak(Signal::KvCache));
+        if is_frozen(first) && last.to - from >= if is_reading { READING_MS } else { STALL_MS } {
+            stalls.push((from, last.to));
+        }
+    }
+    stalls
+}
+
+/// For how long the replica had been stalled at its last scrape, if it is known to count tokens.
+pub fn ongoing_ms(replica: &Replica) -> Option<i64> {
+    let last = replica.windows.last().filter(|window| window.has(Signal::GeneratedTokens))?;
+    Some(stalls(replica).last().filter(|(_, to)| *to == last.to).map_or(0, |(from, to)| to - from))
+}
+
+fn is_frozen(window: &Window) -> bool {
+    let is_present = |signal| window.level(signal).is_some_and(|level| level.is_never_zero());
+    (is_present(Signal::Running) || is_present(Signal::Waiting))
+        && window.rate(Signal::GeneratedTokens).is_some()
+        && !window.made_progress()
+}
+
+pub fn check(job: &Observations) -> Option<Finding> {
+    let all: Vec<_> =
+        job.replicas.iter().flat_map(|replica| stalls(replica).into_iter().map(move |span| (replica, span))).collect();
+    let during = longest(all.iter().map(|(_, span)| *span));
+    let Some((replica, _)) = all.iter().find(|(_, span)| *span == during) else { return at_the_logs_end(job) };
+    let last = replica.windows.iter().find(|window| window.to == during.1)?;
+    let evidence = format!(
+        "No token for {}, with {}{}, on {}.",
+        duration(during.1 - during.0),
+        present(last),
+        if all.len() > 1 { format!(", in the longest of {} stalls", all.len()) } else { String::new() },
+        replicas(all.iter().map(|(replica, _)| replica.name.as_str())),
+    );
+    Some(Finding { severity: Urgency::Critical, during, evidence, advice: ADVICE.into() })
+}
+
+/// An engine that makes no tokens logs one more status line, and then none. One request could be reading a long prompt.
+fn at_the_logs_end(job: &Observations) -> Option<Finding> {
+    let (replica, last) = job.replicas.iter().find_map(|replica| {
+        let last = replica.windows.last().filter(|last| last.is_logged && is_frozen(last))?;
+        (last.peak(Signal::Running) + last.peak(Signal::Waiting) >= 2.0).then_some((replica, last))
+    })?;
+    let evidence = format!(
+        "The last status line of replica {} has no tokens, with {}. vLLM logs the next only when tokens come again, so \
+         this is a stall unless the log was cut here.",
+        replica.name,
+        present(last),
+    );
+    Some(Finding { severity: Urgency::Warning, during: (last.from, last.to), evidence, advice: ADVICE.into() })
+}
+
+fn present(window: &Window) -> String {
+    format!(
+        "{} requests running and {} waiting",
+        whole(window.peak(Signal::Running)),
+        whole(window.peak(Signal::Waiting))
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::*;
+    use super::*;
+
+    fn frozen(minutes: std::ops::Range<i64>, and: impl Fn(i64, &mut Window)) -> Observations {
+        serve(1, |_, minute, window| {
+            if minutes.contains(&minute) {
+                window.idle();
+                window.hold(Signal::Running, 8.0);
+                and(minute, window);
+            }
+        })
+    }
+
+    #[test]
+    fn requests_without_tokens() {
+        let job = frozen(13..20, |minute, window| window.hold(Signal::Waiting, minute as f64));
+        let finding = check(&job).unwrap();
+        assert_eq!(finding.evidence, "No token for 7m, with 8 requests running and 19 waiting, on replica 0/e0.");
+        assert_eq!(finding.during, (13 * MINUTE, 20 * MINUTE));
+        assert_eq!(ongoing_ms(&job.replicas[0]), Some(7 * MINUTE));
+        assert_eq!(ongoing_ms(&frozen(5..10, |_, _| {}).replicas[0]), Some(0));
+    }
+
+    #[test]
+    fn idleness_embeddings_and_a_long_prompt_are_no_stall() {
+        assert_eq!(check(&frozen(5..15, |_, window| window.idle())), None);
+        assert_eq!(check(&frozen(5..15, |_, window| window.add(Signal::PromptTokens, 900.0))), None);
+        assert_eq!(check(&frozen(5..8, |minute, window| window.hold(Signal::KvCache, minute as f64 / 10.0))), None);
+    }
+}
