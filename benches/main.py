@@ -1,4 +1,4 @@
-"""Measures the Serve dashboard and a six-panel page through the plugin's gRPC interface, beside DuckDB and VictoriaMetrics.
+"""Measures the Serve dashboard and a six-panel page over gRPC, beside DuckDB and VictoriaMetrics.
 
 It needs Linux, prints a Markdown table, and stops if the engines' answers differ.
 """
@@ -51,11 +51,8 @@ def main() -> None:
     baseline = Program("the baseline", chosen.baseline.resolve()) if chosen.baseline else None
     benchmark = Benchmark(plugin, baseline, chosen.cache, chosen.hours, chosen.runs, rivals)
     cores = len(os.sched_getaffinity(0))
-    print(
-        f"Medians on {cores} cores ({platform.machine()}), with DuckDB {DuckDb.version} and VictoriaMetrics {victoria.VERSION}.",
-        end=" ",
-    )
-    print(f"A day is {chosen.hours} hours.\n")
+    versions = f"DuckDB {DuckDb.version} and VictoriaMetrics {victoria.VERSION}"
+    print(f"Medians on {cores} cores ({platform.machine()}), with {versions}. A day is {chosen.hours} hours.\n")
     print(table_head(baseline is not None), flush=True)
     for name in chosen.scenarios or SCENARIOS:
         for figure in SCENARIOS[name](benchmark):

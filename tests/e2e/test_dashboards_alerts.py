@@ -8,10 +8,11 @@ from scripted_serves import START_MS, Engine, write_store
 NOW_MS = START_MS + 1_800_000
 
 
-def serve(job, scrapes=120, first_token=0.75, kv=0.5, preemptions=0, growth=0):
+def serve(job, scrapes=120, first_token=0.75, kv=0.5, preemptions=0, growth=0, frozen=0):
     engine = Engine(job).gauge("num_requests_running", [4] * scrapes).gauge("kv_cache_usage_perc", [kv] * scrapes)
     engine.gauge("num_requests_waiting", [20 + growth * scrape for scrape in range(scrapes)])
     engine.counter("num_preemptions_total", [preemptions] * (scrapes - 1))
+    engine.counter("generation_tokens_total", [500] * (scrapes - 1 - frozen) + [0] * frozen)
     return engine.histogram("time_to_first_token_seconds", [0.5, 1, 5, 10], [[first_token]] * (scrapes - 1))
 
 
@@ -24,6 +25,7 @@ def store(tmp_path_factory):
         serve("/slow", first_token=7),
         serve("/preempting", kv=0.95, preemptions=2),
         serve("/queueing", growth=3),
+        serve("/hung", frozen=20),
         serve("/silent", scrapes=40),
     )
 
@@ -36,6 +38,7 @@ def store(tmp_path_factory):
         ("finelog-vllm-kv-pressure", "/preempting", 80),
         # 4 scrapes a minute. The last minute is cut short by the last scrape, which flattens the line a little.
         ("finelog-vllm-growing-queue", "/queueing", pytest.approx(12, rel=0.01)),
+        ("finelog-vllm-stalled", "/hung", 20 * 15),
         # Its last scrape is at 5 + 39 * 15 s.
         ("finelog-vllm-silent", "/silent", 1800 - 590),
     ],

@@ -1,4 +1,4 @@
-"""What a running Finelog server does to its clients: it has several tables, a queue, and a directory that can freeze."""
+"""What a running Finelog server does to its clients: it has several tables, a queue and a directory that freezes."""
 
 import json
 import threading

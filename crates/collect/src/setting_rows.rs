@@ -8,7 +8,7 @@ use std::sync::Arc;
 use finelog_model::error::{Error, Result};
 use finelog_model::time::format_time;
 use finelog_vllm::settings::{self, MAX_NUM_BATCHED_TOKENS, STARTED_AT, Setting, Source};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::replica::Replica;
@@ -56,6 +56,8 @@ pub struct LogSettings {
     given: Vec<Setting>,
     /// By the Ray actor, or `None` outside Ray.
     runs: HashMap<Option<String>, Run>,
+    /// The time of the latest rows, and their labels. A starting engine gives several lines of settings in one second.
+    latest: (i64, HashSet<Arc<str>>),
 }
 
 #[derive(Default)]
@@ -67,7 +69,7 @@ struct Run {
 
 impl LogSettings {
     pub fn new(replica: Replica, given: Vec<Setting>) -> Self {
-        Self { replica, given, runs: HashMap::default() }
+        Self { replica, given, runs: HashMap::default(), latest: Default::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -96,10 +98,12 @@ impl LogSettings {
         let minute = Some(time_ms.div_euclid(MINUTE_MS));
         let Some(run) = self.runs.get_mut(actor).filter(|run| run.minute != minute) else { return };
         run.minute = minute;
-        for (name, value) in &run.values {
-            let setting = Setting { name: name.clone(), value: value.clone() };
-            rows.push(row(&self.replica, time_ms, attributes(&setting, Source::Log, ray_replica)));
+        if self.latest.0 != time_ms {
+            self.latest = (time_ms, HashSet::default());
         }
-        rows.extend(of_given(&self.replica, &self.given, time_ms));
+        let logged = run.values.iter().map(|(name, value)| Setting { name: name.clone(), value: value.clone() });
+        let logged = logged.map(|setting| row(&self.replica, time_ms, attributes(&setting, Source::Log, ray_replica)));
+        let all = logged.chain(of_given(&self.replica, &self.given, time_ms));
+        rows.extend(all.filter(|row| self.latest.1.insert(Arc::clone(&row.attributes_json))));
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use finelog_model::budget::SharedBytes;
 use finelog_model::chunk::Chunk;
+use finelog_model::series::Series;
 
 use crate::steps::StepChunk;
 
@@ -25,6 +26,11 @@ impl Block {
             chunks,
             ..Self::default()
         }
+    }
+
+    /// The samples of the series that are `wanted`.
+    pub fn part(&self, wanted: impl Fn(&Series) -> bool) -> Self {
+        Self::of_samples(self.chunks.iter().filter(|chunk| wanted(&chunk.series)).cloned().collect())
     }
 
     pub fn of_steps(steps: Vec<Arc<StepChunk>>) -> Self {

@@ -123,19 +123,27 @@ impl SeriesCache {
                 decoding: self.decoding,
                 budget,
             };
+            let decode = async |scope: &Scope, rows: &[Candidates]| {
+                // A dashboard's variables read every job, just before its panels read one.
+                if let Some(all) = scope.of_all_jobs()
+                    && let Some(block) = self.blocks.get(&Key::new(segment, part, &all)).await
+                {
+                    return Ok(block.part(|series| scope.wants_labels(series)));
+                }
+                self.decode(decoder(scope.clone()), rows, table).await
+            };
             let count = |groups: &[Candidates]| groups.iter().map(|group| group.rows.row_count()).sum::<usize>();
             let rows = candidates(scope);
             // Where families share their pages, each panel would decode much the same rows. One does it for all.
             for wider in scope.neighbourhoods() {
                 let wider_rows = candidates(&wider);
                 if count(&rows) * 9 > count(&wider_rows) * 4 {
-                    let decode = || self.decode(decoder(wider.clone()), &wider_rows, table);
-                    let shared = self.get_or_load(Key::new(segment, part, &wider), decode).await?;
-                    let chunks = shared.chunks.iter().filter(|chunk| scope.wants_name(&chunk.series));
-                    return Ok(Block::of_samples(chunks.cloned().collect()));
+                    let shared =
+                        self.get_or_load(Key::new(segment, part, &wider), || decode(&wider, &wider_rows)).await?;
+                    return Ok(shared.part(|series| scope.wants_name(series)));
                 }
             }
-            self.decode(decoder(scope.clone()), &rows, table).await
+            decode(scope, &rows).await
         };
         self.get_or_load(Key::new(segment, part, scope), load).await
     }

@@ -121,7 +121,7 @@ impl StoreReader {
         Ok(span)
     }
 
-    /// The chunks in `scope` that overlap the selector's range and pass its filters, and what pays for them.
+    /// The chunks in `scope` that overlap the selector's range and match it, and what pays for them.
     async fn chunks(
         &self,
         selector: &Selector,
@@ -136,7 +136,7 @@ impl StoreReader {
             for chunk in block.chunks.iter().filter(|chunk| selector.range.overlaps(chunk.first, chunk.last)) {
                 let series = &chunk.series;
                 let (_, is_wanted) = verdicts.entry(Arc::as_ptr(series).addr()).or_insert_with(|| {
-                    let is_wanted = series.matches(&selector.filters);
+                    let is_wanted = selector.matches(series);
                     series_bytes += if is_wanted { series.heap_bytes() + WORKING_BYTES_PER_SERIES } else { 0 };
                     (Arc::downgrade(series), is_wanted)
                 });

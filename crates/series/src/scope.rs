@@ -9,10 +9,13 @@ use finelog_model::names;
 use finelog_model::read::Selector;
 use finelog_model::series::Series;
 use finelog_store::is_of_vllm;
-use finelog_vllm::catalogue::{self, Metric, MetricType};
+use finelog_vllm::catalogue::{self, Metric};
 use finelog_vllm::spelling;
 
 use crate::steps::STEP_ROW;
+
+/// The beginnings of names whose families have few rows, and lie side by side in a file that is sorted by name.
+const SMALL_NEIGHBOURS: [&[&str]; 2] = [&["kv_cache_", "log_", "num_"], &["prefix_cache_", "prompt_tokens_"]];
 
 /// Whole families of some jobs. It is part of a cache key, so it leaves out the range and all other filters.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -56,25 +59,25 @@ impl Hash for Names {
 }
 
 impl Names {
-    fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Arc<Self> {
-        let families = names.into_iter().map(names::family);
-        let canonical: BTreeSet<String> =
-            families.flat_map(|family| names::components(family).into_iter().chain([family.to_owned()])).collect();
+    /// A family always comes with its `_created` series, so that all who read it share one entry of the cache.
+    fn of<'a>(names: impl IntoIterator<Item = &'a str>, with_buckets: bool) -> Arc<Self> {
+        let members = |name: &str| {
+            let components = names::components(names::family(name)).into_iter();
+            components.filter(|own| with_buckets || !own.ends_with("_bucket")).chain([names::family(name).to_owned()])
+        };
+        let names: Vec<&str> = names.into_iter().collect();
+        let mut canonical: BTreeSet<String> =
+            names.iter().flat_map(|name| members(name)).filter_map(|member| names::created(&member)).collect();
+        let others: Vec<&str> = names.into_iter().filter(|name| !canonical.contains(*name)).collect();
+        canonical.retain(|created| !created.ends_with("_created_created"));
+        canonical.extend(others.into_iter().flat_map(members));
         let stored: BTreeSet<String> = canonical.iter().flat_map(|name| spelling::stored_names(name)).collect();
         let lookup = stored.iter().cloned().collect();
         Arc::new(Self { hash: foldhash::fast::FixedState::default().hash_one(&canonical), canonical, stored, lookup })
     }
 
     fn of_metrics<'a>(metrics: impl Iterator<Item = &'a Metric>) -> Arc<Self> {
-        let with_created = |metric: &Metric| {
-            let counter = if metric.metric_type == MetricType::Histogram {
-                format!("{}_count", metric.name)
-            } else {
-                metric.name.to_owned()
-            };
-            [metric.name.to_owned()].into_iter().chain(names::created(&counter))
-        };
-        Self::of(metrics.flat_map(with_created).collect::<Vec<_>>().iter().map(String::as_str))
+        Self::of(metrics.map(|metric| metric.name), true)
     }
 }
 
@@ -82,7 +85,10 @@ impl Scope {
     /// At least the series that `selector` matches.
     pub fn of(selector: &Selector) -> Self {
         Self {
-            names: selector.names.as_ref().map(|names| Names::of(names.iter().map(String::as_str))),
+            names: selector
+                .names
+                .as_ref()
+                .map(|names| Names::of(names.iter().map(String::as_str), selector.with_buckets)),
             jobs: required_values(&selector.filters, "job_id").map(Arc::new),
             content: Content::Samples,
             only_vllm: false,
@@ -94,6 +100,11 @@ impl Scope {
         Self { content: Content::Span, ..self }
     }
 
+    /// The same series of every job, unless it already has them. Its block holds all of this one's.
+    pub(super) fn of_all_jobs(&self) -> Option<Self> {
+        (self.jobs.is_some() && self.content != Content::Steps).then(|| Self { jobs: None, ..self.clone() })
+    }
+
     /// Only vLLM's series among these, for a table that other programs write to.
     pub(super) fn of_vllm_only(&self) -> Self {
         Self { only_vllm: true, ..self.clone() }
@@ -102,18 +113,24 @@ impl Scope {
     /// The scheduler steps of these jobs. `None` means any.
     pub(super) fn of_steps(jobs: Option<BTreeSet<String>>) -> Self {
         let [.., name] = STEP_ROW;
-        Self { names: Some(Names::of([name])), jobs: jobs.map(Arc::new), content: Content::Steps, only_vllm: false }
+        Self {
+            names: Some(Names::of([name], true)),
+            jobs: jobs.map(Arc::new),
+            content: Content::Steps,
+            only_vllm: false,
+        }
     }
 
     /// Sets of families that other panels are likely to want from the same rows, the widest first.
     pub(super) fn neighbourhoods(&self) -> impl Iterator<Item = Self> {
-        static SETS: LazyLock<[Arc<Names>; 3]> = LazyLock::new(|| {
-            let gauges = catalogue::FORWARDED.iter().filter(|metric| metric.metric_type == MetricType::Gauge);
-            [
-                Names::of_metrics(catalogue::FORWARDED.iter()),
-                Names::of_metrics(gauges),
-                Names::of_metrics(catalogue::metrics()),
-            ]
+        static FORWARDED: LazyLock<Arc<Names>> = LazyLock::new(|| Names::of_metrics(catalogue::FORWARDED.iter()));
+        static KNOWN: LazyLock<Arc<Names>> = LazyLock::new(|| Names::of_metrics(catalogue::metrics()));
+        static SMALL: LazyLock<[Arc<Names>; 2]> = LazyLock::new(|| {
+            SMALL_NEIGHBOURS.map(|starts| {
+                Names::of_metrics(
+                    catalogue::metrics().filter(|metric| starts.iter().any(|start| metric.name.starts_with(start))),
+                )
+            })
         });
         let holds_ours = |set: &Arc<Names>| {
             self.names.as_ref().is_some_and(|names| {
@@ -121,9 +138,8 @@ impl Scope {
             })
         };
         // The whole catalogue is only for the families outside the default ones.
-        let [forwarded, gauges, known] = &*SETS;
-        let sets = if holds_ours(forwarded) { vec![forwarded, gauges] } else { vec![known] };
-        sets.into_iter()
+        std::iter::once(if holds_ours(&FORWARDED) { &*FORWARDED } else { &*KNOWN })
+            .chain(&*SMALL)
             .filter(move |set| holds_ours(set))
             .map(|set| Self { names: Some(Arc::clone(set)), ..self.clone() })
     }

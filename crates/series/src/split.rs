@@ -9,6 +9,7 @@ use arrow::array::Array;
 use finelog_model::chunk::{Chunk, Samples};
 use finelog_model::series::{MAX_MAGNITUDE, Series};
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use crate::batch::{Batch, Text};
 use crate::block::Block;
@@ -85,38 +86,26 @@ impl<'a> Splitter<'a> {
     }
 
     pub fn add(&mut self, batch: &Batch<'_>) -> Outcome {
-        let positions = self.positions_of(batch);
-        let mut counts = vec![0; self.samples.len()];
-        for &position in &positions {
-            if let Some(count) = counts.get_mut(position as usize) {
-                *count += 1;
+        let (rows, ends) = by_position(&self.positions_of(batch), self.samples.len());
+        let mut start = 0;
+        for (series, samples, end) in itertools::izip!(&self.series, &mut self.samples, ends) {
+            let own = rows[std::mem::replace(&mut start, end)..end].iter().map(|row| *row as usize);
+            let times = own.clone().map(|row| batch.times[row]);
+            if own.len() == 0 {
+                continue;
+            } else if self.scope.content != Content::Samples {
+                let span = times.chain(samples.times.iter().copied()).minmax().into_option();
+                samples.times = span.map_or_else(Vec::new, |(first, last)| vec![first, last]);
+                continue;
+            } else if series.sample_type.is_occurrence() {
+                if batch.deliveries.is_empty() {
+                    return Outcome::NeedsDeliveries;
+                }
+                samples.deliveries.extend(own.clone().map(|row| batch.deliveries[row]));
             }
-        }
-        let (mut has_occurrences, keeps_samples) = (false, self.scope.content == Content::Samples);
-        for (series, samples, count) in itertools::izip!(&self.series, &mut self.samples, counts) {
-            if count > 0 && keeps_samples {
-                has_occurrences |= series.sample_type.is_occurrence();
-                self.sample_bytes += count * Samples::bytes_each(series);
-                samples.times.reserve(count);
-                samples.values.reserve(count);
-            }
-        }
-        if has_occurrences && batch.deliveries.is_empty() {
-            return Outcome::NeedsDeliveries;
-        }
-        for (row, (&position, &time, &value)) in itertools::izip!(&positions, &batch.times, &batch.values).enumerate() {
-            let Some(samples) = self.samples.get_mut(position as usize) else { continue };
-            if keeps_samples {
-                samples.times.push(time);
-                samples.values.push(value);
-            } else if let [first, last] = samples.times.as_mut_slice() {
-                (*first, *last) = (time.min(*first), time.max(*last));
-            } else {
-                samples.times = vec![time; 2];
-            }
-            if has_occurrences && self.series[position as usize].sample_type.is_occurrence() {
-                samples.deliveries.extend(batch.deliveries.get(row));
-            }
+            self.sample_bytes += own.len() * Samples::bytes_each(series);
+            samples.times.extend(times);
+            samples.values.extend(own.map(|row| batch.values[row]));
         }
         Outcome::Added
     }
@@ -191,4 +180,28 @@ impl<'a> Splitter<'a> {
         let chunks = self.series.into_iter().zip(self.samples).filter_map(finish).map(Arc::new).collect();
         Block { series_bytes: self.series_bytes, ..Block::of_samples(chunks) }
     }
+}
+
+/// The wanted rows in order of their `positions`, and where those of each of the `count` positions end.
+///
+/// Filling one series after another is faster than writing to hundreds by turns.
+fn by_position(positions: &[u32], count: usize) -> (Vec<u32>, Vec<usize>) {
+    let mut next = vec![0; count];
+    for position in positions {
+        if let Some(rows) = next.get_mut(*position as usize) {
+            *rows += 1;
+        }
+    }
+    let mut wanted = 0;
+    for slot in &mut next {
+        (*slot, wanted) = (wanted, wanted + *slot);
+    }
+    let mut rows = vec![0; wanted];
+    for (row, position) in (0..).zip(positions) {
+        if let Some(slot) = next.get_mut(*position as usize) {
+            rows[*slot] = row;
+            *slot += 1;
+        }
+    }
+    (rows, next)
 }

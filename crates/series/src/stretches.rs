@@ -43,7 +43,7 @@ impl Stretches {
 
     /// The same for steps of any widths. `step_of` gives a number for the step that holds a time, and that step's end.
     #[inline]
-    pub fn in_steps(track: &Track, range: TimeRange, step_of: impl Fn(i64) -> (i64, i64)) -> Self {
+    pub fn in_steps(track: &Track, range: TimeRange, mut step_of: impl FnMut(i64) -> (i64, i64)) -> Self {
         let (mut all, mut deltas): (Vec<Stretch>, usize) = (Vec::new(), 0);
         let (mut before, mut end) = (0, i64::MIN);
         for (position, (&time, &state)) in track.times.iter().zip(track.states.iter()).enumerate() {

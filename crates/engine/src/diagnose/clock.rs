@@ -64,8 +64,14 @@ impl Clock {
     }
 
     /// The number of the window that a sample at `time` belongs to, and the time at which those of the next begin.
-    pub fn window_of(&self, time: i64) -> (usize, i64) {
-        let number = self.limits.partition_point(|limit| *limit <= time);
+    ///
+    /// `from` is the number for an earlier time. Samples come in order, so the next window is nearly always the one.
+    pub fn window_of(&self, time: i64, from: &mut usize) -> (usize, i64) {
+        let is_passed = |limit: &i64| *limit <= time;
+        let later = &self.limits[*from..];
+        let near = later.iter().take(2).take_while(|limit| is_passed(limit)).count();
+        *from += if near < 2 { near } else { later.partition_point(is_passed) };
+        let number = *from;
         (number, self.limits.get(number).copied().unwrap_or(i64::MAX))
     }
 
@@ -90,8 +96,13 @@ pub async fn find(
     let ends_in = move |tracks: &[Track]| {
         let track = tracks.first()?;
         let scale = *shared.get(track.series.label("job_id"))?;
-        let stretches = track.times[track.within(range)].chunk_by(|a, b| scale.stretch(*a) == scale.stretch(*b));
-        let ends = stretches.filter_map(|times| times.last().copied()).collect_vec();
+        let (mut times, mut ends) = (&track.times[track.within(range)], Vec::new());
+        while let Some(first) = times.first() {
+            let end = scale.origin + (scale.stretch(*first) + 1) * scale.window_ms;
+            let count = times.iter().take_while(|time| **time < end).count();
+            ends.push(times[count - 1]);
+            times = &times[count..];
+        }
         Some((engine_of(&track.series), track.series.name == Signal::Running.metric(), ends))
     };
     // The gauge gives the times, and the counter only where there is no gauge.

@@ -12,9 +12,10 @@ use finelog_model::series::Series;
 use finelog_model::time::{SCRAPE_SPREAD_MS, TimeRange};
 use finelog_series::Track;
 use finelog_series::steps::SchedulerStep;
-use finelog_vllm::diagnosis::{Observations, Replica, Signal, Steps, Window};
+use finelog_vllm::diagnosis::{Observations, Replica, Signal, Steps, Window, needs_gap_buckets};
 use itertools::Itertools;
 
+use super::clock::Clock;
 use super::windows::{Cut, GAP_BUCKETS};
 use super::{clock, processes};
 use crate::chart::steps::{self, Engine, engine_of};
@@ -106,13 +107,7 @@ impl Evidence {
         range: TimeRange,
         signals: &[Signal],
     ) -> Result<Self> {
-        let buckets = signals.contains(&Signal::InterTokenGaps).then_some(GAP_BUCKETS);
-        let names = signals
-            .iter()
-            .map(|signal| signal.metric())
-            .chain(buckets)
-            .sorted_by_key(|name| family(name))
-            .collect_vec();
+        let names = signals.iter().map(|signal| signal.metric()).sorted_by_key(|name| family(name)).collect_vec();
         let method = format!(
             "-- Each replica's samples of these metrics are summed up in windows of one or more scrapes:\n--   {}\n\
              -- The rules of docs/diagnosis.md then judge those windows. The view telemetry_deltas shows the samples.",
@@ -139,18 +134,10 @@ impl Evidence {
                 replicas.insert(engine, Replica { name, windows, processes, ..Replica::default() });
             }
         }
-        let cut = move |tracks: &[Track]| {
-            let engine = engine_of(&tracks.first()?.series);
-            let cut = Cut::new(tracks, range, clocks.get(&engine)?);
-            Some((engine, cut))
-        };
-        let keep = |cut: Option<(Engine, Cut)>| {
-            if let Some((replica, cut)) = cut.and_then(|(engine, cut)| Some((replicas.get_mut(&engine)?, cut))) {
-                cut.add_to(replica);
-            }
-            Ok(())
-        };
-        tracks::fold(context, reader, &names, filters, range, cut, keep).await?;
+        add_samples(context, reader, &names, filters, range, &clocks, &mut replicas).await?;
+        if signals.contains(&Signal::InterTokenGaps) && replicas.values().any(needs_gap_buckets) {
+            add_samples(context, reader, &[GAP_BUCKETS], filters, range, &clocks, &mut replicas).await?;
+        }
 
         for ((id, _), mut replica) in replicas {
             // Two metrics report each break, stamped a little apart.
@@ -164,6 +151,30 @@ impl Evidence {
         }
         Ok(evidence)
     }
+}
+
+async fn add_samples(
+    context: &Context,
+    reader: &dyn SeriesReader,
+    names: &[&'static str],
+    filters: &[Filter],
+    range: TimeRange,
+    clocks: &Arc<HashMap<Engine, Clock>>,
+    replicas: &mut BTreeMap<Engine, Replica>,
+) -> Result<()> {
+    let clocks = Arc::clone(clocks);
+    let cut = move |tracks: &[Track]| {
+        let engine = engine_of(&tracks.first()?.series);
+        let cut = Cut::new(tracks, range, clocks.get(&engine)?);
+        Some((engine, cut))
+    };
+    let keep = |cut: Option<(Engine, Cut)>| {
+        if let Some((replica, cut)) = cut.and_then(|(engine, cut)| Some((replicas.get_mut(&engine)?, cut))) {
+            cut.add_to(replica);
+        }
+        Ok(())
+    };
+    tracks::fold(context, reader, names, filters, range, cut, keep).await
 }
 
 /// Both are in order of time.

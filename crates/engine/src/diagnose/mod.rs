@@ -80,7 +80,9 @@ pub async fn run(context: &Context, filters: &[Filter], range: TimeRange) -> Res
 
 async fn why_empty(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Vec<Notice>> {
     let (running, generated) = (Signal::Running.metric(), Signal::GeneratedTokens.metric());
-    let text = format!("Nothing to diagnose: the selection has neither {running} nor {generated} in this range.");
+    let text = format!(
+        "Nothing to diagnose: the selection has neither {running} nor {generated} in this range, and no status lines of a log."
+    );
     Ok(vec![Notice::new(Code::NoSamples, text), absence::explain(context, running, filters, range).await?])
 }
 

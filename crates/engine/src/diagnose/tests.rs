@@ -12,7 +12,8 @@ use finelog_model::notice::Severity;
 use finelog_model::time::{Step, TimeRange};
 
 use crate::saved::read_settings;
-use crate::tests::open;
+use crate::tests::notation::add_series;
+use crate::tests::{open, store_of};
 use crate::{Datasource, Placement, Query, Request};
 
 const START_MS: i64 = 1_785_254_400_000;
@@ -204,4 +205,21 @@ async fn the_row_limit_cuts_no_evidence() {
     let limited = Datasource::open(settings).unwrap().run(&request).await.unwrap();
     let whole = open(store.path(), Placement::Cheapest).run(&request).await.unwrap();
     assert!(matches!((limited.body, whole.body), (Body::Table(a), Body::Table(b)) if a == b && a.num_rows() > 0));
+}
+
+#[tokio::test]
+async fn two_thousand_jobs_get_a_verdict_each_within_the_default_limits() {
+    let mut rows = Vec::new();
+    for job in 0..2000 {
+        for series in [
+            "gauge num_requests_running{} = 8 8 8 8",
+            "gauge num_requests_waiting{} = 0 0 0 0",
+            "counter generation_tokens_total{} = 0 9 18 27",
+        ] {
+            add_series(&series.replace("{}", &format!("{{job_id=/{job}}}")), &mut rows);
+        }
+    }
+    let (rows, answer) = diagnose(store_of(&rows).path(), &[], 0, 2 * START_MS).await;
+    assert_eq!(rows.iter().filter(|row| row.finding == "healthy").count(), 2000);
+    assert!(matches!(&answer.notices[..], [once] if once.text.ends_with("and 1997 more.")), "{:?}", answer.notices);
 }

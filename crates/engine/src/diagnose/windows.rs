@@ -75,9 +75,9 @@ impl Cut {
 }
 
 fn levels(track: &Track, range: TimeRange, clock: &Clock) -> Vec<(usize, Level)> {
-    let (mut levels, mut positions) = (Vec::new(), track.within(range));
+    let (mut levels, mut positions, mut latest) = (Vec::with_capacity(clock.len()), track.within(range), 0);
     while !positions.is_empty() {
-        let (number, end) = clock.window_of(track.times[positions.start]);
+        let (number, end) = clock.window_of(track.times[positions.start], &mut latest);
         let count = track.times[positions.clone()].iter().take_while(|time| **time < end).count();
         let values = &track.values[positions.start..][..count];
         let above_zero = values.iter().filter(|value| **value > 0.0).count() as f64;
@@ -90,16 +90,17 @@ fn levels(track: &Track, range: TimeRange, clock: &Clock) -> Vec<(usize, Level)>
 
 /// A window can have several entries. `shared` has the stretches of the track before, which often fit this one.
 fn increases(track: &Track, range: TimeRange, clock: &Clock, shared: &mut Option<Stretches>) -> Vec<(usize, Increase)> {
+    let mut latest = 0;
     if !matches!(track.series.sample_type, SampleType::Counter | SampleType::Component) {
         let increase = |sample: Sample| {
             let (from, to) = (sample.previous_time.unwrap_or(sample.time), sample.time);
-            Some((clock.window_of(to).0, Increase { amount: sample.delta?, from, to }))
+            Some((clock.window_of(to, &mut latest).0, Increase { amount: sample.delta?, from, to }))
         };
         return track.samples().filter(|sample| range.contains(sample.time)).filter_map(increase).collect();
     }
     shared.take_if(|stretches| !stretches.fits(track));
     let step_of = |time| {
-        let (number, end) = clock.window_of(time);
+        let (number, end) = clock.window_of(time, &mut latest);
         (number as i64, end)
     };
     let stretches = shared.get_or_insert_with(|| Stretches::in_steps(track, range, step_of));

@@ -8,7 +8,7 @@ mod dashboards;
 mod exports;
 mod files;
 mod fleet;
-mod notation;
+pub mod notation;
 mod properties;
 mod simulated;
 mod stores;
@@ -32,7 +32,7 @@ use crate::{Datasource, Placement, Request, Settings};
 /// Time 0 of the tests. Every step that they use divides it.
 const EPOCH: i64 = 1_800_000_000_000;
 
-fn store_of(rows: &[Row]) -> tempfile::TempDir {
+pub fn store_of(rows: &[Row]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
     files::write_rows(&root.path().join(VLLM_TABLE), 0, 1, rows, RowOrder::Arrival);
     root

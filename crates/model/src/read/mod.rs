@@ -40,6 +40,8 @@ pub struct Selector {
     pub table: Option<String>,
     /// Canonical names, each of which selects its whole family. `None` means any name.
     pub names: Option<BTreeSet<String>>,
+    /// Whether a histogram comes with its buckets. They are most of its rows, and tell of scrapes that were cut short.
+    pub with_buckets: bool,
     /// A series must pass all of these.
     pub filters: Vec<Filter>,
     pub range: TimeRange,
@@ -65,12 +67,14 @@ pub struct Sighting {
 impl Selector {
     /// Selects from the table that holds vLLM's rows.
     pub fn new(names: Option<BTreeSet<String>>, filters: Vec<Filter>, range: TimeRange) -> Self {
-        Self { table: None, names, filters, range }
+        Self { table: None, names, with_buckets: true, filters, range }
     }
 
     pub fn matches(&self, series: &Series) -> bool {
         let is_family = |name: &String| *name == series.name || names::family(name) == names::family(&series.name);
-        self.names.as_ref().is_none_or(|names| names.iter().any(is_family)) && series.matches(&self.filters)
+        self.names.as_ref().is_none_or(|names| names.iter().any(is_family))
+            && (self.with_buckets || series.le.is_none())
+            && series.matches(&self.filters)
     }
 }
 

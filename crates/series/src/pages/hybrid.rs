@@ -18,7 +18,16 @@ pub fn decode(mut data: &[u8], width: u8, count: usize, numbers: &mut Vec<u32>) 
         if data.len() * 8 < packed * width {
             return None;
         }
-        numbers.extend((0..packed).map(|nth| (word(&data[nth * width / 8..]) >> (nth * width % 8) & mask) as u32));
+        // Eight numbers take `width` bytes. With room to spare behind those, no read needs a check.
+        let mut done = 0;
+        while let Some(bytes) =
+            data.get(done / 8 * width..).and_then(<[u8]>::first_chunk::<40>).filter(|_| done + 8 <= packed)
+        {
+            let number = |nth: usize| (word(&bytes[nth * width / 8 % 32..]) >> (nth * width % 8) & mask) as u32;
+            numbers.extend(std::array::from_fn::<_, 8, _>(number));
+            done += 8;
+        }
+        numbers.extend((done..packed).map(|nth| (word(&data[nth * width / 8..]) >> (nth * width % 8) & mask) as u32));
         data = data.get((header >> 1) * width..).unwrap_or_default();
     }
     Some(())
@@ -51,6 +60,20 @@ mod tests {
         let mut numbers = Vec::new();
         decode(&[0x03, 0b1000_1000, 0b1100_0110, 0b1111_1010, 0x06, 0x05], 3, 10, &mut numbers).unwrap();
         assert_eq!(numbers, [0, 1, 2, 3, 4, 5, 6, 7, 5, 5]);
+    }
+
+    #[test]
+    fn a_long_packed_run_gives_the_numbers_that_were_packed() {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(2);
+        for width in 1..=32 {
+            let expected: Vec<u32> = (0..500).map(|_| random.random::<u32>() >> (32 - width)).collect();
+            let bits: Vec<u32> =
+                expected.iter().flat_map(|number| (0..width).map(move |bit| number >> bit & 1)).collect();
+            let bytes = bits.chunks(8).map(|byte| byte.iter().rev().fold(0, |all, bit| all << 1 | *bit as u8));
+            let (data, mut numbers) = ([63 << 1 | 1].into_iter().chain(bytes).collect::<Vec<u8>>(), Vec::new());
+            decode(&data, width, 500, &mut numbers).unwrap();
+            assert_eq!(numbers, expected);
+        }
     }
 
     #[test]

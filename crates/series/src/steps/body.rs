@@ -22,6 +22,43 @@ enum Key {
 
 /// As `json_get_float` gives them, with NaN for NULL, and all but the elapsed time cast to integers.
 pub fn numbers(body: &str) -> [f64; 6] {
+    as_stored(body.as_bytes()).unwrap_or_else(|| of_any_json(body))
+}
+
+/// The numbers of a body as `collect` and a Finelog server store it: compact, sorted by key, and in plain decimals.
+///
+/// A JSON parser takes half of a chart's first load.
+fn as_stored(mut body: &[u8]) -> Option<[f64; 6]> {
+    let rest = &mut body;
+    let decode_requests = decimal(rest, br#"{"decode_requests":"#, false)?;
+    let decode_tokens = decimal(rest, br#","decode_tokens":"#, false)?;
+    let elapsed_ms = decimal(rest, br#","elapsed_ms":"#, true).unwrap_or(f64::NAN);
+    let index = decimal(rest, br#","index":"#, false)?;
+    let prefill_requests = decimal(rest, br#","prefill_requests":"#, false)?;
+    let prefill_tokens = decimal(rest, br#","prefill_tokens":"#, false)?;
+    (*rest == b"}").then_some([index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms])
+}
+
+/// Takes `key` and the number after it from `rest`. Up to 15 digits are exact, so one division rounds rightly.
+#[inline]
+fn decimal<const N: usize>(rest: &mut &[u8], key: &[u8; N], may_have_point: bool) -> Option<f64> {
+    let text = rest.strip_prefix(key)?;
+    let (mut digits, mut length, mut point) = (0_u64, 0, None);
+    while let Some(&byte) = text.get(length).filter(|_| length < 15) {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + u64::from(byte - b'0'),
+            b'.' if may_have_point && point.is_none() => point = Some(length),
+            _ => break,
+        }
+        length += 1;
+    }
+    let whole = point.unwrap_or(length);
+    let is_json = whole > 0 && whole + 1 != length && (whole == 1 || text[0] != b'0');
+    *rest = is_json.then(|| &text[length..])?;
+    Some(digits as f64 / point.map_or(1, |point| 10_u64.pow((length - point - 1) as u32)) as f64)
+}
+
+fn of_any_json(body: &str) -> [f64; 6] {
     let mut parser = serde_json::Deserializer::from_str(body);
     parser.deserialize_map(Numbers).ok().filter(|_| parser.end().is_ok()).unwrap_or(NONE)
 }
@@ -58,4 +95,36 @@ impl<'de> Visitor<'de> for Numbers {
 /// `None` beyond a BIGINT.
 fn whole(number: f64) -> Option<f64> {
     (i64::MIN as f64..i64::MAX as f64).contains(&number).then_some(number as i64 as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_short_way_agrees_with_the_json_parser() {
+        let (mut random, mut taken) = (rand_chacha::ChaCha8Rng::seed_from_u64(3), 0);
+        for _ in 0..20_000 {
+            let [a, b, c, d] = [1, 3, 7, 16]
+                .map(|digits| random.random_range(0..10_u64.pow(digits)) / 10_u64.pow(random.random_range(0..4)));
+            let elapsed = if random.random_bool(0.9) { format!(r#""elapsed_ms":{b}.{c},"#) } else { String::new() };
+            let mut body = format!(
+                r#"{{"decode_requests":{a},"decode_tokens":{b},{elapsed}"index":{d},"prefill_requests":{a},"prefill_tokens":{c}}}"#
+            );
+            if random.random_bool(0.5) {
+                let position = random.random_range(0..body.len());
+                body.replace_range(
+                    position..position + random.random_range(0..2),
+                    ["", "0", ".", "-", "e1", " "].choose(&mut random).unwrap(),
+                );
+            }
+            if let Some(numbers) = as_stored(body.as_bytes()) {
+                assert_eq!(numbers.map(f64::to_bits), of_any_json(&body).map(f64::to_bits), "{body}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 5000, "{taken}");
+    }
 }

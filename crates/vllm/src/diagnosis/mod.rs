@@ -26,6 +26,7 @@ use finelog_model::budget::Budget;
 use finelog_model::error::Result;
 pub use life::SeenSetting;
 pub use observations::{Break, Observations, Process, Replica};
+pub use prefill_heavy::needs_gap_buckets;
 use queue::Queues;
 pub use restarts::find as find_restarts;
 pub use signal::Signal;

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use super::Verdict;
 use super::life::Life;
-use super::observations::Observations;
+use super::observations::{Observations, Replica};
 use super::queue::{Cause, Queues, SMALLEST_BUDGET};
 use super::signal::Signal;
 use super::spell::{SUSTAINED, Spell};
@@ -28,6 +28,12 @@ const SMALLEST_CHUNK: f64 = 512.0;
 
 /// Logged steps without prompts show the time of an unstalled step from this number up.
 const FEWEST_PLAIN_STEPS: f64 = 10.0;
+
+/// Whether the replica ever has so much prompt work that the rule reads its histogram of gaps, which is the costliest.
+pub fn needs_gap_buckets(replica: &Replica) -> bool {
+    let is_heavy = |window: &Window| window.computed_tokens() >= PROMPT_RATIO * window.amount(Signal::GeneratedTokens);
+    replica.windows.iter().any(|window| window.computed_tokens() > 0.0 && is_heavy(window))
+}
 
 /// `job` is in slots of a minute.
 pub fn check(job: &Observations, queues: &Queues) -> Verdict {

@@ -47,7 +47,8 @@ pub fn check(job: &Observations) -> Verdict {
     let samples: f64 = starved.iter().map(|(_, load)| load.samples).sum();
     let mean = |of: fn(&Load) -> f64| starved.iter().map(|(_, load)| of(load) * load.samples).sum::<f64>() / samples;
     let names = replicas(starved.iter().map(|(replica, _)| replica.name.as_str()));
-    let scrapes = count(samples as usize, "scrape");
+    let scrapes =
+        count(samples as usize, if job.windows().all(|window| window.is_logged) { "status line" } else { "scrape" });
     let evidence = match active {
         Some(_) => format!(
             "{} requests running per replica on average, and none in {} of {scrapes} of {names}.",

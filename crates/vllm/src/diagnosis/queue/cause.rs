@@ -74,14 +74,16 @@ pub struct Ceiling {
 
 impl Ceiling {
     /// The setting, or else the most that ever ran, if most scrapes that found a queue also found about that many.
-    pub fn of(life: &Life) -> Option<Self> {
+    ///
+    /// A prefill replica runs as many requests as have prompts that fit a step, so its flat batch shows no limit.
+    pub fn of(life: &Life, is_prefill: bool) -> Option<Self> {
         if let Some(requests) = life.batch_limit() {
             return Some(Self { requests, slack: UNDER_KNOWN_LIMIT, is_set: true });
         }
         let ceiling = Self { requests: life.most_running, slack: UNDER_CEILING, is_set: false };
         let with_room = life.windows.iter().filter(|window| is_telling(window) && !cache_is_full(window));
         let pinned = scrapes(with_room.clone().filter(|window| window.has(Signal::KvCache) && ceiling.holds(window)));
-        (pinned >= 2.0 && pinned > 0.5 * scrapes(with_room)).then_some(ceiling)
+        (!is_prefill && pinned >= 2.0 && pinned > 0.5 * scrapes(with_room)).then_some(ceiling)
     }
 
     fn holds(self, window: &Window) -> bool {

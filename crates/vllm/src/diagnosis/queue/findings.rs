@@ -7,6 +7,7 @@ use super::super::spell::Spell;
 use super::super::wording::{amount, list, percent, round_down, round_up, seconds, whole};
 use super::load::SAFE_USAGE;
 use super::{Cause, Load, Queues};
+use crate::roles::Role;
 use crate::settings::{
     GPU_MEMORY_UTILIZATION, KV_CACHE_DTYPE, KV_CACHE_MEMORY_BYTES, KV_CACHE_TOKENS, MAX_LORAS, MAX_NUM_BATCHED_TOKENS,
     MAX_NUM_SEQS, NUM_GPU_BLOCKS_OVERRIDE,
@@ -150,12 +151,17 @@ pub fn unexplained_queue(queues: &Queues) -> Option<Finding> {
     };
     let held = match (load.running(), load.tokens_per_step()) {
         _ if !load.is_seen => "No scrape fell in the queue".to_owned(),
+        _ if is_prefill(load) => "Prompts queued at a prefill replica".to_owned(),
         (Some(running), Some(tokens)) => {
             format!("{} requests ran in steps of about {} tokens", amount(running), whole(tokens))
         }
         (running, _) => format!("{} requests ran", amount(running.unwrap_or_default())),
     };
     Some(spell.found(&with_queue_and_cache(&held, &spell), candidates(load)))
+}
+
+fn is_prefill(load: &Load) -> bool {
+    load.life.replica.role() == Some(Role::Prefill)
 }
 
 fn candidates(load: &Load) -> String {
@@ -173,12 +179,14 @@ fn candidates(load: &Load) -> String {
     } else {
         "the KV cache"
     };
-    let others = [cache, "requests that wait for a KV transfer or a grammar"].map(String::from);
+    let last =
+        if is_prefill(load) { "too few prefill replicas" } else { "requests that wait for a KV transfer or a grammar" };
+    let others = [cache, last].map(String::from);
     let candidates = open.map(|(name, _)| format!("--{}", name.replace('_', "-"))).chain(others);
 
     let lacks_settings = unknown.iter().any(|(_, is_unknown)| *is_unknown);
     let remedies = [
-        lacks_settings.then_some("give the engine's settings, by its log's first lines or --setting"),
+        lacks_settings.then_some("give the engine's settings (its log's first lines, or --setting)"),
         (!load.is_seen).then_some("scrape every few seconds while requests wait"),
         (!load.all.has(Signal::KvCache)).then_some("forward kv_cache_usage_perc"),
         (load.all.steps().count == 0.0).then_some("collect the log of --enable-logging-iteration-details"),

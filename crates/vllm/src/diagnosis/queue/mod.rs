@@ -19,6 +19,7 @@ use super::signal::Signal;
 use super::spell::{SUSTAINED, Spell, longest, stretches};
 use super::stalled;
 use super::window::{WAITED_SHARE, Window};
+use crate::roles::Role;
 
 /// A queue that comes back within this time is still the same spell.
 const PAUSE_MS: i64 = 180_000;
@@ -68,13 +69,14 @@ fn of_replica(replica: &Replica, prefills_apart: bool) -> BTreeMap<Cause, Vec<Lo
     let is_held = |window: &&Window| {
         (window.shows_queue() || window.had_waited() || window.amount(Signal::Preemptions) > 0.0) && !is_stalled(window)
     };
+    let is_prefill = replica.role() == Some(Role::Prefill);
     let mut spells = BTreeMap::<Cause, (Vec<Load>, Vec<&Window>)>::new();
     for life in Life::all(replica) {
         let held: Vec<&Window> = life.windows.iter().filter(is_held).collect();
-        let ceiling = if held.is_empty() { None } else { Ceiling::of(&life) };
+        let ceiling = if held.is_empty() { None } else { Ceiling::of(&life, is_prefill) };
         for windows in held.chunk_by(|a, b| b.from - a.to <= PAUSE_MS) {
             let load = Load::new(life, windows);
-            let (loads, all) = spells.entry(cause::of(&load, ceiling, !prefills_apart)).or_default();
+            let (loads, all) = spells.entry(cause::of(&load, ceiling, is_prefill || !prefills_apart)).or_default();
             loads.push(load);
             all.extend(windows);
         }

@@ -185,3 +185,23 @@ fn counters_tell_of_a_queue_between_idle_scrapes() {
     let advice = only(&set(job(), &["max_num_seqs=20"]), "batch_limit_bound").advice;
     assert!(advice.starts_with("Raise --max-num-seqs from 20 to about 80. "), "{advice}");
 }
+
+#[test]
+fn prefill_and_decode_replicas_are_judged_by_their_roles() {
+    let job = |waiting: f64| {
+        serve(2, |replica, _, window| {
+            window.add(Signal::PromptTokens, 602_000.0);
+            if replica == 0 {
+                window.hold(Signal::Running, 1.0);
+                window.hold(Signal::Waiting, waiting);
+                window.hold(Signal::KvCache, 0.02);
+                window.add(Signal::GeneratedTokens, 100.0);
+                window.add(Signal::InterTokenGaps, 0.0);
+            } else {
+                window.gap_buckets = vec![(0.025, 0.0), (0.05, 24_000.0), (0.1, 24_000.0), (0.5, 30_000.0)];
+            }
+        })
+    };
+    only(&job(0.0), "healthy");
+    assert!(only(&job(30.0), "unexplained_queue").advice.contains("too few prefill replicas"));
+}
