@@ -95,7 +95,7 @@ class Finelog:
 
         wait_for(is_migrated, "the migration")
 
-    def _post(self, method: str, **fields: object) -> requests.Response:
+    def _post(self, method: str, **fields: Any) -> requests.Response:
         url = f"{self.address}/finelog.stats.StatsService/{method}"
         return requests.post(url, json=fields, headers=self._headers, timeout=120)
 

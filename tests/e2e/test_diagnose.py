@@ -138,7 +138,8 @@ def test_a_running_serve_is_watched_and_nothing_is_left(cli, tmp_path):
     with StubServer(page) as server:
         result = cli.ok("diagnose", "--scrape", server.address, "--for", "2s", env={"TMPDIR": str(tmp_path)})
     assert "Raise --max-num-seqs from 4 to about 24; the cache would be 12% full." in result.stdout
-    assert "watching for 2s" in result.stderr and "1 s left" in result.stderr
+    assert "watching for 2s" in result.stderr
+    assert "1 s left" in result.stderr
     assert list(tmp_path.iterdir()) == []
 
 
@@ -147,3 +148,13 @@ def test_what_cannot_be_diagnosed_is_refused_at_once(cli, demo):
     assert "name what to diagnose" in cli.error("diagnose")
     assert "either --source" in cli.error("diagnose", "--source", demo, "serve.log")
     assert "give --setting to import" in cli.error("diagnose", "--source", demo, "--setting", "max_loras=1")
+
+
+@pytest.mark.parametrize(("capture", "found"), [("busy-host", ["slowdown"]), ("healthy-traced", ["healthy"])])
+def test_a_real_log_between_two_distant_scrapes_is_not_added_to_them(cli, shared, tmp_path, capture, found):
+    folder = shared / "serves/vllm" / capture
+    with tarfile.open(folder / "scrapes.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    first, *_, last = sorted(tmp_path.rglob("*.txt"))
+    files = [first, last, f"{folder / 'serve.log.gz'}@2026-12-26"]
+    assert names(json.loads(cli.ok("diagnose", "--format", "json", "--lookback", "1m", *files).stdout)) == found

@@ -18,7 +18,7 @@ def logged(second, text):
 
 def statuses(seconds, running=30, waiting=80, usage=20.0):
     text = (
-        "[loggers.py:200] Engine 000: Avg prompt throughput: 900.0 tokens/s, Avg generation throughput: 400.0 tokens/s, "
+        "[loggers.py:2] Engine 000: Avg prompt throughput: 900.0 tokens/s, Avg generation throughput: 400.0 tokens/s, "
         f"Running: {running} reqs, Waiting: {waiting} reqs, GPU KV cache usage: {usage}%, Prefix cache hit rate: 0.0%"
     )
     return "".join(logged(second, text) for second in seconds)
@@ -76,7 +76,8 @@ def test_scrapes_win_where_they_cover_the_engine_and_are_never_added(cli, tmp_pa
     imports = [[statuses(range(10, 1200, 10))], [scrapes(range(360, 721, 15))]]
     viewer = store_of(cli, tmp_path, *imports[::order])
     status, throughput = (lines(viewer.look("serve", title)) for title in ["Request Status", "Token throughput"])
-    assert set(status["running"].values()) == {5} and set(throughput["generated"].values()) == {100}
+    assert set(status["running"].values()) == {5}
+    assert set(throughput["generated"].values()) == {100}
     for from_log, value in [(status["running log"], 30), (throughput["generated log"], 400)]:
         assert (from_log[2], from_log[16]) == (value, value)
         assert not from_log.keys() & range(6, 12)
@@ -131,7 +132,15 @@ def test_each_run_in_a_log_is_judged_by_its_own_settings(cli, tmp_path):
     assert {row["finding"]: (row["to"] - START_MS) // 1000 for row in rows} == {
         "batch_limit_bound": 290,
         "unexplained_queue": 890,
+        "restarts": 610,
     }
+    assert "max_num_seqs raised to 256 from 30" in rows[0]["advice"]
+
+
+def test_deferred_requests_in_a_log_wait_for_no_limit(cli, tmp_path):
+    log = statuses(range(10, 300, 10)).replace("80 reqs,", "80 reqs, Deferred: 70 reqs,")
+    (finding,) = store_of(cli, tmp_path, [log]).run({"queryType": "diagnose"}).rows
+    assert "deferred" in finding["evidence"]
 
 
 def test_collect_follows_an_ordinary_log(cli, tmp_path):

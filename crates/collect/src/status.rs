@@ -21,6 +21,8 @@ pub struct Status {
     pub generation_rate: f64,
     pub running: f64,
     pub waiting: f64,
+    /// Those of the waiting that the scheduler passes over. Only new releases log them, and only if there are any.
+    pub deferred: Option<f64>,
     /// Only old releases swap.
     pub swapped: Option<f64>,
     /// Those since the line before. Only new releases log them, and only if there were any.
@@ -55,6 +57,7 @@ fn parse(rest: &str) -> Option<Status> {
         generation_rate: field("generation throughput", " tokens/s")?,
         running: field("Running", " reqs")?,
         waiting: field("Waiting", " reqs").or_else(|| field("Pending", " reqs"))?,
+        deferred: field("Deferred", " reqs"),
         swapped: field("Swapped", " reqs"),
         preemptions: field("Preemptions", ""),
         kv_cache: field("cache usage", "%")? / 100.0,
@@ -87,7 +90,7 @@ mod tests {
             ),
             (
                 ", Waiting: 80 reqs, Deferred: 4 reqs, KV fetch: 1 reqs, 2 blocks, Preemptions: 7, TPU KV cache usage: 12.5%",
-                Status { preemptions: Some(7.0), ..usual },
+                Status { deferred: Some(4.0), preemptions: Some(7.0), ..usual },
             ),
         ] {
             assert_eq!(

@@ -84,7 +84,7 @@ type Value = (&'static str, Kind, Option<f64>);
 /// How many of the first [`values`] count tokens.
 const TOKEN_COUNTS: usize = 2;
 
-fn values(status: Status, interval_ms: i64) -> [Value; 7] {
+fn values(status: Status, interval_ms: i64) -> [Value; 8] {
     let seconds = interval_ms as f64 / 1000.0;
     [
         ("prompt_tokens_total", Kind::Counter, Some(status.prompt_rate * seconds)),
@@ -94,6 +94,7 @@ fn values(status: Status, interval_ms: i64) -> [Value; 7] {
         ("num_requests_waiting", Kind::Gauge, Some(status.waiting)),
         ("num_requests_swapped", Kind::Gauge, status.swapped),
         ("kv_cache_usage_perc", Kind::Gauge, Some(status.kv_cache)),
+        ("num_requests_deferred", Kind::Gauge, status.deferred),
     ]
 }
 

@@ -103,8 +103,11 @@ fn renamed(series: &Series, name: &str, piece: usize) -> Arc<Series> {
     }))
 }
 
-/// When scrapes cover each job, task and Ray replica, by the job, the label's key and its value.
-struct Scrapes(HashMap<(String, &'static str, String), Vec<(i64, i64)>>);
+/// A job, and the key and the value of a label that names it, one of its tasks or one of its Ray replicas.
+type Place = (String, &'static str, String);
+
+/// When scrapes cover each place.
+struct Scrapes(HashMap<Place, Vec<(i64, i64)>>);
 
 impl Scrapes {
     /// No filter but that on the job may hide a scrape, or the log would stand in for it.

@@ -19,6 +19,9 @@ use itertools::Itertools;
 use crate::scrape::{self, tells_resets};
 use crate::track::{State, Track};
 
+/// A chunk, and the positions of its samples that count.
+type Slice = (Arc<Chunk>, Range<usize>);
+
 /// The tracks of the `wanted` ones among a histogram's `members`. `None` if their chunks do not line up.
 pub fn tracks(
     members: &[StoredSeries],
@@ -64,7 +67,7 @@ pub fn tracks(
         }
     }
     let (times, states) = (Arc::new(times), Arc::new(states));
-    let track = |(member, slices): (&StoredSeries, &Vec<&(Arc<Chunk>, Range<usize>)>)| {
+    let track = |(member, slices): (&StoredSeries, &Vec<&Slice>)| {
         let mut values = Vec::with_capacity(count);
         for (chunk, positions) in slices {
             chunk.append_values(positions.clone(), &mut values);

@@ -90,6 +90,7 @@ const OTHERS: &[Metric] = &[
     metric("log_num_requests_running", Gauge, REQUESTS, "Running requests, from the log's status line."),
     metric("log_num_requests_waiting", Gauge, REQUESTS, "Waiting requests, from the log's status line."),
     metric("log_num_requests_swapped", Gauge, REQUESTS, "Swapped requests, from the log's status line."),
+    metric("log_num_requests_deferred", Gauge, REQUESTS, "Waiting requests that are deferred, from the status lines that have any."),
     metric("log_kv_cache_usage_perc", Gauge, Ratio, "The share of the KV cache in use, from the log's status line."),
     metric("log_prompt_tokens_total", Counter, TOKENS, "Prompt tokens computed, from the throughput in the log's status line."),
     metric("log_generation_tokens_total", Counter, TOKENS, "Tokens generated, from the throughput in the log's status line."),

@@ -25,6 +25,9 @@ pub const ENABLE_PREFIX_CACHING: &str = "enable_prefix_caching";
 /// When the log's run began. It is no setting of vLLM's, and marks where the settings of an earlier run end.
 pub const STARTED_AT: &str = "started_at";
 
+/// How many adapters `lora_requests_info` has named as running at once. It is no setting either.
+pub const ADAPTERS_IN_USE: &str = "adapters_in_use";
+
 const COUNTS: [&str; 7] = [
     MAX_NUM_SEQS,
     MAX_NUM_BATCHED_TOKENS,
@@ -128,7 +131,11 @@ pub fn shown_by(series: &Series) -> (Source, Vec<Setting>) {
             let source = if series.label("source") == Source::Flag.as_str() { Source::Flag } else { Source::Log };
             (source, vec![Setting { name: series.label("setting").into(), value: series.label("value").into() }])
         }
-        "lora_requests_info" => (Source::Metrics, printed(MAX_LORAS, "max_lora").into_iter().collect()),
+        "lora_requests_info" => {
+            let running = series.label("running_lora_adapters").split(',').filter(|name| !name.is_empty()).count();
+            let in_use = Setting { name: ADAPTERS_IN_USE.into(), value: running.to_string() };
+            (Source::Metrics, printed(MAX_LORAS, "max_lora").into_iter().chain([in_use]).collect())
+        }
         _ => {
             let of_blocks = || {
                 let tokens = count(series.label("num_gpu_blocks"))?.checked_mul(count(series.label("block_size"))?)?;

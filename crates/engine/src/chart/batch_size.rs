@@ -128,7 +128,7 @@ async fn runs<'a>(pieces: &'a [Cow<'a, [SchedulerStep]>], budget: &Budget) -> Re
 fn as_they_happened(rising: Vec<&[SchedulerStep]>) -> Vec<&[SchedulerStep]> {
     let mut ordered: Vec<&[SchedulerStep]> = Vec::new();
     // The second in which the count began anew, the index that it had reached, and that second's steps of the new count.
-    let mut interrupted: Option<(i64, Option<i64>, Vec<&[SchedulerStep]>)> = None;
+    let mut interrupted: Option<(i64, Option<i64>, Vec<_>)> = None;
     for mut steps in rising {
         if interrupted.as_ref().is_some_and(|(second, ..)| *second < steps[0].time) {
             ordered.extend(interrupted.take().into_iter().flat_map(|(.., anew)| anew));

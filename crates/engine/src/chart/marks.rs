@@ -30,7 +30,10 @@ pub async fn gaps(context: &Context, filters: &[Filter], range: TimeRange) -> Re
 }
 
 async fn marks(context: &Context, filters: &[Filter], range: TimeRange, kind: Kind) -> Result<Answer> {
-    let evidence = Evidence::of_scrapes(context, filters, range, &OF_EVENTS).await?;
+    let mut evidence = Evidence::of_scrapes(context, filters, range, &OF_EVENTS).await?;
+    if evidence.add_status_lines(context, filters, range).await? {
+        evidence.add_settings(context, filters, range).await?;
+    }
     let mut rows = Vec::new();
     for (id, job) in &evidence.jobs {
         context.budget.checkpoint().await?;

@@ -12,7 +12,7 @@ use finelog_model::notice::{Code, Notice};
 use finelog_model::time::TimeRange;
 use finelog_model::unit::described;
 use finelog_vllm::diagnosis::SeenSetting;
-use finelog_vllm::settings::{METRICS, STARTED_AT, Source};
+use finelog_vllm::settings::{ADAPTERS_IN_USE, METRICS, STARTED_AT, Source};
 use itertools::Itertools;
 
 use crate::context::Context;
@@ -84,7 +84,9 @@ async fn side_by_side(context: &Context, filters: &[Filter], baseline: &str, ran
 
 fn values<'a, K: Ord>(seen: impl Iterator<Item = (K, &'a SeenSetting)>) -> BTreeMap<K, Values> {
     let mut found = BTreeMap::<K, Values>::new();
-    for (key, SeenSetting { setting, source, .. }) in seen.filter(|(_, seen)| seen.setting.name != STARTED_AT) {
+    for (key, SeenSetting { setting, source, .. }) in
+        seen.filter(|(_, seen)| ![STARTED_AT, ADAPTERS_IN_USE].contains(&seen.setting.name.as_str()))
+    {
         let values = found.entry(key).or_insert_with(|| Values { source: *source, all: BTreeSet::new() });
         if *source > values.source {
             *values = Values { source: *source, all: BTreeSet::new() };

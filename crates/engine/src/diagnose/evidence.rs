@@ -47,31 +47,39 @@ impl Evidence {
         range: TimeRange,
         signals: &[Signal],
     ) -> Result<Self> {
-        Self::read(context, &context.reader, filters, range, signals).await
+        Self::read(context, &context.reader, filters, range, signals, &[]).await
     }
 
-    /// Adds the log's status lines where no scrape covers them. They tell nothing of processes, restarts or gaps.
-    pub async fn add_status_lines(&mut self, context: &Context, filters: &[Filter], range: TimeRange) -> Result<()> {
+    /// Adds the log's status lines where no scrape covers them. Says whether there were any.
+    pub async fn add_status_lines(&mut self, context: &Context, filters: &[Filter], range: TimeRange) -> Result<bool> {
         let scan = range.scan(context.shared.lookback_ms);
-        let Some(lines) = Logged::read(context, filters, scan).await? else { return Ok(()) };
-        let logged = Self::read(context, &lines.reader, filters, range, &Signal::ALL.map(|(signal, _)| signal)).await?;
+        let Some(lines) = Logged::read(context, filters, scan).await? else { return Ok(false) };
+        let logged = Self::read(
+            context,
+            &lines.reader,
+            filters,
+            range,
+            &Signal::ALL.map(|(signal, _)| signal),
+            &[Signal::DEFERRED_IN_LOG],
+        )
+        .await?;
         self.memory.grow(logged.memory.bytes())?;
         for (id, from_log) in logged.jobs {
             let job = self.jobs.entry(id).or_default();
             job.window_ms = job.window_ms.max(from_log.window_ms);
             let mut replicas: BTreeMap<_, _> = job.replicas.drain(..).map(|own| (own.name.clone(), own)).collect();
-            for Replica { name, mut windows, .. } in from_log.replicas {
-                windows.iter_mut().for_each(|window| window.is_logged = true);
-                let own = replicas.entry(name.clone()).or_insert_with(|| Replica { name, ..Replica::default() });
-                own.windows.append(&mut windows);
-                own.windows.sort_by_key(|window| window.to);
+            for Replica { name, windows, .. } in from_log.replicas {
+                replicas
+                    .entry(name.clone())
+                    .or_insert_with(|| Replica { name, ..Replica::default() })
+                    .add_logged(windows);
             }
             job.replicas = replicas.into_values().collect();
         }
         for (engine, series) in logged.series {
             self.series.entry(engine).or_insert(series);
         }
-        Ok(())
+        Ok(true)
     }
 
     pub async fn add_settings(&mut self, context: &Context, filters: &[Filter], range: TimeRange) -> Result<()> {
@@ -106,8 +114,14 @@ impl Evidence {
         filters: &[Filter],
         range: TimeRange,
         signals: &[Signal],
+        others: &[&'static str],
     ) -> Result<Self> {
-        let names = signals.iter().map(|signal| signal.metric()).sorted_by_key(|name| family(name)).collect_vec();
+        let names = signals
+            .iter()
+            .map(|signal| signal.metric())
+            .chain(others.iter().copied())
+            .sorted_by_key(|name| family(name))
+            .collect_vec();
         let method = format!(
             "-- Each replica's samples of these metrics are summed up in windows of one or more scrapes:\n--   {}\n\
              -- The rules of docs/diagnosis.md then judge those windows. The view telemetry_deltas shows the samples.",

@@ -55,12 +55,15 @@ impl Cut {
     pub fn add_to(mut self, replica: &mut Replica) {
         let windows = &mut replica.windows;
         for (signal, levels) in self.levels {
-            levels.into_iter().for_each(|(number, level)| windows[number].add_level(signal, level));
+            for (number, level) in levels {
+                windows[number].add_level(signal, level);
+                windows[number].is_through_ray |= self.is_through_ray;
+            }
         }
         for (signal, increases) in self.increases {
             for (number, increase) in increases {
                 windows[number].add_increase(signal, increase);
-                windows[number].estimates_sums |= self.is_through_ray;
+                windows[number].is_through_ray |= self.is_through_ray;
             }
         }
         for (le, increases) in self.gaps {
@@ -68,7 +71,7 @@ impl Cut {
         }
         for (signal, total) in self.lifetime {
             replica.lifetime.add_increase(signal, total);
-            replica.lifetime.estimates_sums |= self.is_through_ray;
+            replica.lifetime.is_through_ray |= self.is_through_ray;
         }
         replica.breaks.append(&mut self.breaks);
     }

@@ -55,7 +55,7 @@ pub fn check(job: &Observations) -> Verdict {
 fn first_tokens(window: &Window) -> f64 {
     let observed = window.amount(Signal::FirstTokens);
     // Ray exports the two counts at different moments.
-    if window.estimates_sums || !window.covers_alike(Signal::GeneratedTokens, Signal::InterTokenGaps) {
+    if window.is_through_ray || !window.covers_alike(Signal::GeneratedTokens, Signal::InterTokenGaps) {
         return observed;
     }
     observed.min(window.amount(Signal::GeneratedTokens) - window.amount(Signal::InterTokenGaps))

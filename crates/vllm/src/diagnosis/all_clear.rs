@@ -2,6 +2,7 @@
 
 use super::observations::Observations;
 use super::signal::Signal;
+use super::stalled::frozen_ms;
 use super::window::Window;
 use super::wording::{count, duration, list, percent, seconds, whole};
 use super::{Finding, Urgency};
@@ -10,7 +11,19 @@ use super::{Finding, Urgency};
 pub const FEWEST_SCRAPES: f64 = 3.0;
 const FEWEST_REQUESTS: f64 = 20.0;
 
+/// Ray passes its counters on every 10 s, so a shorter time without tokens says nothing.
+const FROZEN_MS: i64 = 30_000;
+
 pub fn finding(job: &Observations) -> (&'static str, Finding) {
+    if let Some((replica, ms)) = job.replicas.iter().map(|own| (own, frozen_ms(own))).find(|(_, ms)| *ms >= FROZEN_MS) {
+        let evidence = format!(
+            "Replica {} has had requests and no token for its last {}, which may be a stall or a long prompt.",
+            replica.name,
+            duration(ms)
+        );
+        let advice = "Look again in a few minutes.".to_owned();
+        return ("too_little_data", Finding { severity: Urgency::Info, during: job.span(), evidence, advice });
+    }
     let all = Window::of_all(job.windows());
     let busy_scrapes = all.level(Signal::Running).map_or(0.0, |running| running.above_zero);
     let is_seen = busy_scrapes >= FEWEST_SCRAPES && all.has(Signal::Waiting);

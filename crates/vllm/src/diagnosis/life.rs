@@ -5,7 +5,7 @@ use finelog_model::time::SCRAPE_SPREAD_MS;
 use super::observations::Replica;
 use super::signal::Signal;
 use super::window::Window;
-use crate::settings::{MAX_LORAS, MAX_NUM_SEQS, STARTED_AT, Setting, Source};
+use crate::settings::{ADAPTERS_IN_USE, MAX_LORAS, MAX_NUM_SEQS, Setting, Source};
 
 /// A setting, and the times of the first and the last row that gave it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,9 +29,8 @@ pub struct Life<'a> {
 
 impl<'a> Life<'a> {
     pub fn all(replica: &'a Replica) -> Vec<Self> {
-        let logged = replica.settings.iter().filter(|seen| seen.setting.name == STARTED_AT).map(|seen| seen.first);
         let scraped = replica.restarts().into_iter().map(|time| time - SCRAPE_SPREAD_MS);
-        let mut starts: Vec<i64> = scraped.chain(logged).chain([i64::MIN]).collect();
+        let mut starts: Vec<i64> = scraped.chain(replica.logged_starts()).chain([i64::MIN]).collect();
         starts.sort_unstable();
         let start = |window: &Window| starts[starts.partition_point(|start| *start <= window.to) - 1];
         let life = |windows: &'a [Window]| {
@@ -41,11 +40,15 @@ impl<'a> Life<'a> {
         replica.windows.chunk_by(|a, b| start(a) == start(b)).map(life).collect()
     }
 
+    fn seen(&self, name: &str) -> impl Iterator<Item = &'a SeenSetting> + Clone {
+        let (start, end) = (self.start, self.windows.last().map_or(i64::MIN, |last| last.to + SCRAPE_SPREAD_MS));
+        let own = self.replica.settings.iter();
+        own.filter(move |seen| seen.setting.name == name && seen.first <= end && seen.last >= start)
+    }
+
     /// The newest value from the best source. It is unknown if two such values were given for one time.
     pub fn setting(&self, name: &str) -> Option<&'a str> {
-        let end = self.windows.last()?.to + SCRAPE_SPREAD_MS;
-        let own = self.replica.settings.iter();
-        let own = own.filter(|seen| seen.setting.name == name && seen.first <= end && seen.last >= self.start);
+        let own = self.seen(name);
         let rank = |seen: &SeenSetting| (seen.source, seen.first);
         let best = own.clone().max_by_key(|seen| rank(seen))?;
         let mut equals = own.filter(|seen| rank(seen) == rank(best));
@@ -64,6 +67,12 @@ impl<'a> Life<'a> {
     /// `max_loras`, if the engine is known to serve adapters.
     pub fn adapter_slots(&self) -> Option<f64> {
         self.number(MAX_LORAS).filter(|slots| *slots > 0.0)
+    }
+
+    /// Whether so many running requests can have taken every adapter slot. Each adapter in a slot has at least one.
+    pub fn can_fill_slots(&self, running: f64) -> bool {
+        let named = self.seen(ADAPTERS_IN_USE).filter_map(|seen| seen.setting.value.parse().ok()).reduce(f64::max);
+        self.adapter_slots().is_some_and(|slots| running.min(named.unwrap_or(f64::INFINITY)) >= slots)
     }
 }
 

@@ -102,7 +102,7 @@ const RULES: [(&str, Rule); 14] = [
     ("prefill_heavy", |case| prefill_heavy::check(&case.minutes, &case.queues)),
     ("unexplained_queue", |case| queue::unexplained_queue(&case.queues).into()),
     // A serve that also has queues must not be told to take more requests at once.
-    ("starved", |case| if case.queues.is_empty() { starved::check(&case.minutes) } else { Verdict::Clear }),
+    ("starved", |case| if case.queues.is_empty() { starved::check(case.job) } else { Verdict::Clear }),
     ("restarts", |case| restarts::check(case.job).into()),
     ("abandoned_requests", |case| abandoned_requests::check(&case.minutes)),
     ("totals_disagree", |case| totals_disagree::check(&case.minutes)),
@@ -112,7 +112,7 @@ const RULES: [(&str, Rule); 14] = [
 /// Each finding is left out while one of the others holds, since that accounts for it.
 const ACCOUNTED_FOR: [(&str, &[&str]); 2] = [
     ("unexplained_queue", &["stalled", "straggler", "slowdown", "prefill_heavy"]),
-    ("starved", &["stalled", "slowdown"]),
+    ("starved", &["stalled", "slowdown", "prefill_heavy"]),
 ];
 
 #[derive(Debug, Default)]

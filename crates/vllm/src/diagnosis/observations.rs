@@ -7,6 +7,7 @@ use super::life::SeenSetting;
 use super::signal::Signal;
 use super::window::Window;
 use crate::roles::{self, Role};
+use crate::settings::STARTED_AT;
 
 /// A slot holds about two scrapes or more, whose cadence is always a little over the nominal one.
 const CADENCES_PER_SLOT: f64 = 1.9;
@@ -30,6 +31,30 @@ impl Replica {
     pub fn process_in(&self, window: &Window) -> Option<&Process> {
         let later = self.processes.partition_point(|process| process.first <= window.to + SCRAPE_SPREAD_MS);
         self.processes.get(later.saturating_sub(1))
+    }
+
+    /// Adds windows from the log. The delta between two distant scrapes tells of the same work as the lines between
+    /// them, so of the two only that which covers most of the time is kept.
+    pub fn add_logged(&mut self, mut logged: Vec<Window>) {
+        logged.iter_mut().for_each(|window| window.is_logged = true);
+        let mut is_kept = vec![true; logged.len()];
+        for scraped in &mut self.windows {
+            let from = scraped.increases.iter().flatten().map(|increase| increase.from).fold(scraped.from, i64::min);
+            let position = |time| logged.partition_point(|window| window.to <= time);
+            let between = position(from)..position(scraped.to);
+            let covered: i64 = logged[between.clone()].iter().map(|window| window.to - window.from).sum();
+            match logged[between.clone()].last().filter(|_| 2 * covered >= scraped.to - from) {
+                Some(last) => *scraped = Window { levels: scraped.levels, ..Window::new(last.to, scraped.to) },
+                None => is_kept[between].fill(false),
+            }
+        }
+        self.windows.extend(logged.into_iter().zip(is_kept).filter_map(|(window, is_kept)| is_kept.then_some(window)));
+        self.windows.sort_by_key(|window| window.to);
+    }
+
+    /// When its log shows vLLM starting, in no order.
+    pub(super) fn logged_starts(&self) -> impl Iterator<Item = i64> {
+        self.settings.iter().filter(|seen| seen.setting.name == STARTED_AT).map(|seen| seen.first)
     }
 
     /// The time of the first scrape after each of its restarts, in order.
@@ -109,7 +134,11 @@ impl Observations {
         let slot = |window: &Window| (window.to - origin) / window_ms;
         let joined = |replica: &Replica| Replica {
             name: replica.name.clone(),
-            windows: replica.windows.chunk_by(|a, b| slot(a) == slot(b)).map(Window::of_all).collect(),
+            windows: replica
+                .windows
+                .chunk_by(|a, b| slot(a) == slot(b) && a.is_logged == b.is_logged)
+                .map(Window::of_all)
+                .collect(),
             processes: replica.processes.clone(),
             breaks: replica.breaks.clone(),
             settings: replica.settings.clone(),

@@ -114,10 +114,10 @@ fn estimated_share(window: &Window) -> f64 {
     // Two processes with different bounds don't add up to one histogram.
     let buckets = Some(&window.gap_buckets).filter(|buckets| buckets.is_sorted_by_key(|(_, gaps)| *gaps));
     let Some(&(_, gaps)) = buckets.and_then(|buckets| buckets.last()) else { return 0.0 };
-    // Prompts can have stalled only so many gaps, so only the longest of them are put down to prompts.
-    let chunks = window.amount(Signal::FirstTokens) + window.computed_tokens() / SMALLEST_CHUNK;
-    let batch = window.peak(Signal::Running).max(window.rate(Signal::InterTokenSeconds).unwrap_or_default());
-    let innocent = if window.shows_requests() { gaps - chunks * batch } else { 0.0 };
+    // A chunk of a prompt delays the requests that decode when it comes, which are their mean number. So only that many
+    // of the longest gaps are put down to prompts.
+    let chunks = window.amount(Signal::FirstTokens).max(window.computed_tokens() / SMALLEST_CHUNK);
+    let innocent = gaps - chunks * window.rate(Signal::InterTokenSeconds).unwrap_or_default();
     let (mut lower, mut below) = (0.0, 0.0);
     let (mut unstalled, mut seconds, mut lost) = (None, 0.0, 0.0);
     for &(upper, at_most) in &window.gap_buckets {

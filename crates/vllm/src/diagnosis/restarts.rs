@@ -1,6 +1,6 @@
-//! A process ended and another took its place: its counters fell, or new series followed its own.
+//! A process ended and another took its place: its counters fell, new series followed its own, or its log began anew.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use finelog_model::time::SCRAPE_SPREAD_MS;
 
@@ -22,6 +22,15 @@ pub fn find(job: &Observations) -> Vec<Event<'_>> {
     for replica in &job.replicas {
         let resets = replica.breaks.iter().filter(|gap| gap.counter_fell);
         restarts.extend(resets.map(|reset| (replica.name.as_str(), (reset.from, reset.to))));
+    }
+    for replica in &job.replicas {
+        let around = |start: i64| {
+            let next = replica.windows.partition_point(|window| window.to < start);
+            let (before, after) = (replica.windows.get(next.checked_sub(1)?)?, replica.windows.get(next)?);
+            (before.is_logged || after.is_logged).then_some((before.to, after.to))
+        };
+        let spans: BTreeSet<(i64, i64)> = replica.logged_starts().filter_map(around).collect();
+        restarts.extend(spans.into_iter().map(|span| (replica.name.as_str(), span)));
     }
     let successors = Successors::of(job);
     for (replica, process) in job.processes() {

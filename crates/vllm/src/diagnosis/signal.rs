@@ -10,6 +10,8 @@ pub enum Signal {
     KvCache,
     /// Waiting requests that the scheduler passes over, such as those whose KV blocks are on their way.
     Deferred,
+    /// Requests that an old engine has moved out of the cache, to the host's memory.
+    Swapped,
     Preemptions,
     PromptTokens,
     CachedTokens,
@@ -31,14 +33,15 @@ pub enum Signal {
 
 impl Signal {
     /// How many of the first signals are gauges.
-    pub(super) const GAUGES: usize = 4;
+    pub(super) const GAUGES: usize = 5;
 
     /// Each signal with its canonical name, in the order in which they are declared.
-    pub const ALL: [(Self, &str); 21] = [
+    pub const ALL: [(Self, &str); 22] = [
         (Self::Running, "num_requests_running"),
         (Self::Waiting, "num_requests_waiting"),
         (Self::KvCache, "kv_cache_usage_perc"),
         (Self::Deferred, "num_requests_waiting_by_reason"),
+        (Self::Swapped, "num_requests_swapped"),
         (Self::Preemptions, "num_preemptions_total"),
         (Self::PromptTokens, "prompt_tokens_total"),
         (Self::CachedTokens, "prompt_tokens_cached_total"),
@@ -58,8 +61,14 @@ impl Signal {
         (Self::TokenPaceSeconds, "request_time_per_output_token_seconds_sum"),
     ];
 
+    /// The name that the log's count of deferred requests has. It has no count for the other reasons.
+    pub const DEFERRED_IN_LOG: &str = "num_requests_deferred";
+
     /// The signal that `series` adds to, if any.
     pub fn of(series: &Series) -> Option<Self> {
+        if series.name == Self::DEFERRED_IN_LOG {
+            return Some(Self::Deferred);
+        }
         let (signal, _) = Self::ALL.iter().find(|(_, metric)| *metric == series.name)?;
         (*signal != Self::Deferred || series.label("reason") == "deferred").then_some(*signal)
     }

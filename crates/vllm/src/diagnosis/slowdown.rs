@@ -28,7 +28,8 @@ const FIXED_CACHE: f64 = 0.1;
 const BUSIER: f64 = 1.25;
 
 const FEWEST_STEPS: f64 = 10.0;
-const FEWEST_DECODES: f64 = 100.0;
+/// Few, since the slower an engine is, the fewer it has.
+const FEWEST_DECODES: f64 = 10.0;
 
 /// A window is held against at most this many earlier ones, and must be slower than this share of them.
 const REFERENCES: usize = 32;
@@ -80,7 +81,7 @@ fn slow_windows(replica: &Replica) -> Vec<Option<(Step, Step)>> {
             earlier.clear();
         }
         // Work that is done again after a preemption is in no count of tokens.
-        if window.amount(Signal::Preemptions) > 0.0 {
+        if window.evicts() {
             return None;
         }
         let own = [of_logged_steps(window), of_metrics(window)];
@@ -122,10 +123,11 @@ fn of_logged_steps(window: &Window) -> Option<Step> {
 }
 
 fn of_metrics(window: &Window) -> Option<Step> {
-    let running = window.level(Signal::Running)?;
-    let (seconds, requests, margin) = match window.mean_gap().filter(|_| !window.estimates_sums) {
+    let running = window.level(Signal::Running).filter(|_| window.decodes() >= FEWEST_DECODES)?;
+    let gap = window.increase(Signal::InterTokenSeconds).map(|seconds| seconds.amount / window.decodes());
+    let (seconds, requests, margin) = match gap.filter(|_| !window.is_through_ray) {
         Some(gap) => (gap, window.rate(Signal::InterTokenSeconds)?.max(running.busy_mean().unwrap_or(1.0)), 1.0),
-        None if running.is_never_zero() && running.samples >= 2.0 && window.decodes() >= FEWEST_DECODES => {
+        None if running.is_never_zero() && running.samples >= 2.0 => {
             let seconds = window.increase(Signal::GeneratedTokens)?.seconds();
             (running.mean * seconds / window.decodes(), running.mean, GAUGE_MARGIN)
         }
@@ -165,6 +167,11 @@ mod tests {
     #[test]
     fn a_batch_that_grew_because_the_same_arrivals_take_longer() {
         assert!(later(80.0, 0.16).is_some());
+    }
+
+    #[test]
+    fn an_engine_so_slow_that_it_makes_few_tokens() {
+        assert!(later(2.0, 1.5).is_some());
     }
 
     #[test]

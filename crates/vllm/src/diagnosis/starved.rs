@@ -1,6 +1,6 @@
 //! The engine is mostly idle, so the client is the limit.
 //!
-//! The time before the first request and after the last is left out: every serve has some.
+//! The time before the first request and after the last is left out: every serve has some. So is a long pause.
 
 use super::all_clear::FEWEST_SCRAPES;
 use super::observations::{Observations, Replica};
@@ -21,6 +21,12 @@ const EMPTY_CACHE: f64 = 0.25;
 /// the scrapes before and after a benchmark do.
 const TELLING_SAMPLES: f64 = 10.0;
 
+/// A longer pause lies between two loads, and is no part of either.
+const PAUSE_MS: i64 = 300_000;
+
+/// From this many prompt tokens for each generated one, requests end with their prompts, as embeddings do.
+const ONLY_PROMPTS: f64 = 100.0;
+
 const ADVICE: &str = "Send more requests at once: raise the client's concurrency, or find what it waits for. \
                       No vLLM setting will help, but fewer replicas would do the same work.";
 
@@ -34,9 +40,7 @@ pub fn check(job: &Observations) -> Verdict {
     let busy = job.windows().filter(|window| window.is_busy());
     let active = busy.map(|window| (window.from, window.to)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     let during = active.unwrap_or(job.span());
-    // A prefill replica is done with a request after one token, so it runs few at any load.
-    let prefills_apart = job.prefills_apart();
-    let judged = job.replicas.iter().filter(|replica| !prefills_apart || replica.role() != Some(Role::Prefill));
+    let judged = job.replicas.iter().filter(|replica| decodes(replica));
     let starved: Vec<(&Replica, Load)> =
         judged.clone().filter_map(|replica| Some((replica, starved_load(replica, during)?))).collect();
     let present = judged.filter(|replica| within(replica, during).next().is_some()).count();
@@ -60,8 +64,20 @@ pub fn check(job: &Observations) -> Verdict {
     Verdict::Found(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE.into() })
 }
 
+/// A replica that is done with a request once its prompt is read runs few at any load.
+fn decodes(replica: &Replica) -> bool {
+    let total = |signal| replica.windows.iter().map(|window| window.amount(signal)).sum::<f64>();
+    replica.role() != Some(Role::Prefill)
+        && total(Signal::PromptTokens) <= ONLY_PROMPTS * total(Signal::GeneratedTokens)
+}
+
+/// The replica's windows in the job's active time, without its long pauses unless it was never busy.
 fn within(replica: &Replica, (from, to): (i64, i64)) -> impl Iterator<Item = &Window> {
-    replica.windows.iter().filter(move |window| from <= window.from && window.to <= to)
+    let runs = replica.windows.chunk_by(|a, b| a.is_busy() == b.is_busy());
+    let is_kept = |run: &&[Window]| {
+        run[0].is_busy() || run[run.len() - 1].to - run[0].from < PAUSE_MS || run.len() == replica.windows.len()
+    };
+    runs.filter(is_kept).flatten().filter(move |window| from <= window.from && window.to <= to)
 }
 
 fn starved_load(replica: &Replica, during: (i64, i64)) -> Option<Load> {
@@ -69,13 +85,13 @@ fn starved_load(replica: &Replica, during: (i64, i64)) -> Option<Load> {
     let running = all.level(Signal::Running)?;
     let samples = running.samples;
     let mut load = Load { samples, running: running.mean, idle_share: 1.0 - running.above_zero / samples };
-    if samples >= TELLING_SAMPLES {
-        if load.idle_share >= IDLE_SHARE {
-            return Some(load);
-        }
-    } else if all.made_progress() {
-        load.running = load.running.max(all.rate(Signal::InterTokenSeconds)?);
-    } else if samples < FEWEST_SCRAPES {
+    let decoding = all.rate(Signal::InterTokenSeconds).filter(|_| !all.is_through_ray || samples < TELLING_SAMPLES);
+    load.running = load.running.max(decoding.unwrap_or_default());
+    if samples >= TELLING_SAMPLES && load.idle_share >= IDLE_SHARE {
+        return Some(load);
+    }
+    let is_telling = if all.made_progress() { decoding.is_some() } else { samples >= FEWEST_SCRAPES };
+    if samples < TELLING_SAMPLES && !is_telling {
         return None;
     }
     let queued_share = all.level(Signal::Waiting).map_or(0.0, |waiting| waiting.above_zero / waiting.samples);
@@ -100,6 +116,7 @@ mod tests {
     fn one_at_a_time(waiting: f64) -> Verdict {
         check(&serve(1, |_, _, window| {
             window.hold(Signal::Running, 1.0);
+            window.add(Signal::InterTokenSeconds, 60.0);
             window.hold(Signal::Waiting, waiting);
             window.hold(Signal::KvCache, 0.01);
         }))
@@ -116,8 +133,9 @@ mod tests {
     }
 
     #[test]
-    fn idle_ends_are_left_out_unless_there_is_nothing_else() {
+    fn idle_ends_and_long_pauses_are_left_out_unless_there_is_nothing_else() {
         assert_eq!(busy_only(|minute| (8..12).contains(&minute)), Verdict::Clear);
+        assert_eq!(busy_only(|minute| [1, 2, 17, 18].contains(&minute)), Verdict::Clear);
         assert!(found(busy_only(|_| false)).evidence.starts_with("No request was running in 160 scrapes"));
     }
 

@@ -45,7 +45,7 @@ pub fn check(job: &Observations) -> Verdict {
     let slot = |replica, window: &Window| ((window.to - origin) / job.window_ms, model(replica, window));
     let (mut paces, mut has_peers) = (BTreeMap::<_, Vec<Option<Pace>>>::new(), false);
     for replica in &job.replicas {
-        for window in replica.windows.iter().filter(|window| window.is_busy() && !window.is_logged) {
+        for window in replica.windows.iter().filter(|window| window.is_busy()) {
             let all = paces.entry(slot(replica, window)).or_default();
             all.push(pace(window));
             has_peers |= all.len() > 1;
@@ -57,7 +57,7 @@ pub fn check(job: &Observations) -> Verdict {
     let spell = Spell::lasting(PERSISTENCE, job, |replica, window| {
         pace(window).zip(peers(replica, window)).is_some_and(|(own, peers)| {
             // Ray's estimated mean doubles when a gap merely crosses into the next bucket.
-            let confirmed = !window.estimates_sums || own.token_seconds >= SLOWER * peers.token_seconds;
+            let confirmed = !window.is_through_ray || own.token_seconds >= SLOWER * peers.token_seconds;
             own.gap >= SLOWER * peers.gap && own.unstalled_gap >= SLOWER * peers.unstalled_gap && confirmed
         })
     });
@@ -70,7 +70,7 @@ pub fn check(job: &Observations) -> Verdict {
     let Some((own, others)) = own.zip(others) else { return Verdict::Clear };
     let work = own.tokens_per_second / others.tokens_per_second;
     let mut facts = format!("{} between tokens against its peers' {}", milliseconds(own.gap), milliseconds(others.gap));
-    if spell.all().estimates_sums {
+    if spell.all().is_through_ray {
         facts += " (Ray's estimates)";
     }
     if work.is_finite() {
@@ -174,7 +174,7 @@ mod tests {
     #[test]
     fn rays_estimate_needs_the_gauges_to_agree() {
         let mut job = slowed(2.0);
-        job.replicas[2].windows.iter_mut().for_each(|window| window.estimates_sums = true);
+        job.replicas[2].windows.iter_mut().for_each(|window| window.is_through_ray = true);
         assert_eq!(check(&job), Verdict::Clear);
         job.replicas[2].windows.iter_mut().for_each(|window| window.hold(Signal::Running, 40.0));
         assert!(found(check(&job)).evidence.contains("Ray's estimates"));

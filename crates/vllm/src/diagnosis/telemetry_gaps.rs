@@ -42,6 +42,15 @@ pub fn find(job: &Observations) -> Vec<Event<'_>> {
             gaps.push((&replica.name, (process.last, end)));
         }
     }
+    // An engine with work logs a status line every 10 s.
+    let (_, end) = job.span();
+    for replica in &job.replicas {
+        let last =
+            replica.windows.last().filter(|last| last.is_logged && last.made_progress() && last.shows_requests());
+        gaps.extend(
+            last.filter(|last| end - last.to >= SILENCE_MS).map(|last| (replica.name.as_str(), (last.to, end))),
+        );
+    }
     gaps.sort_unstable();
     gaps.dedup();
     gaps

@@ -89,7 +89,7 @@ impl Identity {
     }
 
     fn fails_in(&self, windows: &[Window]) -> bool {
-        let through_ray = windows.iter().any(|window| window.estimates_sums);
+        let through_ray = windows.iter().any(|window| window.is_through_ray);
         let tolerance = if through_ray { RAY_TOLERANCE } else { TOLERANCE };
         let (total, parts) = self.sides(windows);
         (total - parts).abs() > self.min_difference.max(tolerance * total.max(parts))
@@ -115,7 +115,7 @@ impl Identity {
 }
 
 fn sum(signal: Signal, windows: &[Window]) -> f64 {
-    windows.iter().map(|window| window.amount(signal)).sum()
+    windows.iter().filter(|window| !window.is_logged).map(|window| window.amount(signal)).sum()
 }
 
 /// Whether speculative decoding, whose counters are not forwarded by default, explains `excess` times too many tokens.
@@ -132,7 +132,7 @@ fn drafts_explain(excess: f64, windows: &[Window]) -> Option<bool> {
     }
     let gap = sum(Signal::InterTokenSeconds, windows) / sum(Signal::InterTokenGaps, windows);
     let pace = sum(Signal::TokenPaceSeconds, windows) / sum(Signal::TokenPaces, windows);
-    let exact = gap.is_normal() && pace.is_normal() && !windows.iter().any(|window| window.estimates_sums);
+    let exact = gap.is_normal() && pace.is_normal() && !windows.iter().any(|window| window.is_through_ray);
     // The two means weigh requests differently, so their ratio need only be nearer to `excess` than to 1.
     exact.then(|| gap / pace >= excess.sqrt())
 }

@@ -89,8 +89,8 @@ pub struct Window {
     pub to: i64,
     /// Whether it comes from the log's status lines, and not from scrapes.
     pub is_logged: bool,
-    /// Whether the histogram sums may be Ray's estimates from bucket midpoints.
-    pub estimates_sums: bool,
+    /// Ray omits a counter until its first event, and may estimate a histogram's sum from the middles of its buckets.
+    pub is_through_ray: bool,
     pub(super) levels: [Option<Level>; Signal::GAUGES],
     pub(super) increases: [Option<Increase>; Signal::ALL.len() - Signal::GAUGES],
     /// The inter-token histogram: rising upper bounds, and the gaps at or under each.
@@ -113,7 +113,7 @@ impl Window {
         for window in windows {
             all.to = window.to;
             all.is_logged &= window.is_logged;
-            all.estimates_sums |= window.estimates_sums;
+            all.is_through_ray |= window.is_through_ray;
             for (signal, _) in Signal::ALL {
                 window.level(signal).into_iter().for_each(|level| all.add_level(signal, level));
                 window.increase(signal).into_iter().for_each(|increase| all.add_increase(signal, increase));
@@ -223,6 +223,11 @@ impl Window {
         self.peak(Signal::Running) > 0.0 || self.peak(Signal::Waiting) > 0.0
     }
 
+    /// Whether it took running requests out of the cache.
+    pub(super) fn evicts(&self) -> bool {
+        self.amount(Signal::Preemptions) > 0.0 || self.peak(Signal::Swapped) > 0.0
+    }
+
     pub(super) fn made_progress(&self) -> bool {
         self.amount(Signal::GeneratedTokens) + self.amount(Signal::PromptTokens) + self.finishes() > 0.0
     }
@@ -239,7 +244,7 @@ impl Window {
 
     /// The time that the requests which finished in it had spent in the queue.
     pub(super) fn queue_seconds(&self) -> f64 {
-        let excess = if self.estimates_sums { RAY_SECONDS_WITHOUT_WAITING } else { 0.0 };
+        let excess = if self.is_through_ray { RAY_SECONDS_WITHOUT_WAITING } else { 0.0 };
         (self.amount(Signal::QueueSeconds) - excess * self.amount(Signal::QueueTimes)).max(0.0)
     }
 

@@ -10,7 +10,7 @@ use super::super::life::Life;
 use super::super::signal::Signal;
 use super::super::window::Window;
 use super::load::Load;
-use crate::settings::MAX_NUM_BATCHED_TOKENS;
+use crate::settings::{KV_CACHE_TOKENS, MAX_LORAS, MAX_NUM_BATCHED_TOKENS, MAX_NUM_SEQS};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -24,7 +24,21 @@ pub enum Cause {
     Unknown,
 }
 
-/// Preemptions decide a spell from this number, and from this share of its finished requests.
+impl Cause {
+    /// The setting that sets the limit.
+    pub fn setting(self) -> Option<&'static str> {
+        match self {
+            Self::Cache => Some(KV_CACHE_TOKENS),
+            Self::BatchLimit => Some(MAX_NUM_SEQS),
+            Self::TokenBudget => Some(MAX_NUM_BATCHED_TOKENS),
+            Self::Adapters => Some(MAX_LORAS),
+            Self::Prompts | Self::Deferred | Self::Unknown => None,
+        }
+    }
+}
+
+/// Preemptions decide a spell from this number, and from this share of its finished requests. So do as many scrapes
+/// that find swapped requests.
 const PREEMPTIONS: f64 = 3.0;
 const PREEMPTED_SHARE: f64 = 0.01;
 
@@ -83,7 +97,8 @@ impl Ceiling {
         let ceiling = Self { requests: life.most_running, slack: UNDER_CEILING, is_set: false };
         let with_room = life.windows.iter().filter(|window| is_telling(window) && !cache_is_full(window));
         let pinned = scrapes(with_room.clone().filter(|window| window.has(Signal::KvCache) && ceiling.holds(window)));
-        (!is_prefill && pinned >= 2.0 && pinned > 0.5 * scrapes(with_room)).then_some(ceiling)
+        let is_slots = life.adapter_slots() == Some(ceiling.requests) && life.can_fill_slots(ceiling.requests);
+        (!is_prefill && !is_slots && pinned >= 2.0 && pinned > 0.5 * scrapes(with_room)).then_some(ceiling)
     }
 
     fn holds(self, window: &Window) -> bool {
@@ -104,6 +119,7 @@ impl Ceiling {
 
 pub fn is_thrashing(window: &Window, finishes: f64) -> bool {
     window.amount(Signal::Preemptions) >= PREEMPTIONS.max(PREEMPTED_SHARE * finishes)
+        || window.level(Signal::Swapped).is_some_and(|swapped| swapped.above_zero >= PREEMPTIONS)
 }
 
 /// `computes_prompts` is false for a decode replica, whose prompt tokens all come from another.
@@ -114,7 +130,7 @@ pub fn of(load: &Load, ceiling: Option<Ceiling>, computes_prompts: bool) -> Caus
     if !load.is_seen {
         let filled = load.life.batch_limit().zip(load.running());
         let is_full = filled.is_some_and(|(limit, running)| running >= UNSEEN_MEAN_OF_LIMIT * limit);
-        return if is_full && load.all.amount(Signal::Preemptions) == 0.0 { Cause::BatchLimit } else { Cause::Unknown };
+        return if is_full && !load.all.evicts() { Cause::BatchLimit } else { Cause::Unknown };
     }
     let tokens = load.tokens_per_step().filter(|_| computes_prompts);
     let may_be_budget = tokens.is_some_and(|tokens| is_like_a_budget(tokens, &load.life));
@@ -124,6 +140,8 @@ pub fn of(load: &Load, ceiling: Option<Ceiling>, computes_prompts: bool) -> Caus
         let share = |part, whole| Some(window.level(part)?.sum() / window.level(whole)?.sum());
         if share(Signal::Deferred, Signal::Waiting).is_some_and(|deferred| deferred >= 0.5) {
             Cause::Deferred
+        } else if !window.evicts() && ceiling.is_some_and(|ceiling| ceiling.is_set && ceiling.holds(window)) {
+            Cause::BatchLimit
         } else if cache_is_full(window) {
             Cause::Cache
         } else if ceiling.is_some_and(|ceiling| ceiling.holds(window)) {
@@ -156,8 +174,7 @@ fn with_room_in_batch_and_cache(load: &Load, tokens: Option<f64>, computes_promp
         return Cause::Prompts;
     }
     let Some(fill) = tokens.map(|tokens| tokens / budget.unwrap_or(SMALLEST_BUDGET)) else { return Cause::Unknown };
-    // Each adapter in a slot has a running request.
-    let fills_slots = life.adapter_slots().is_some_and(|slots| all.peak(Signal::Running) >= slots);
+    let fills_slots = life.can_fill_slots(all.peak(Signal::Running));
     let is_only_candidate = life.batch_limit().is_some() && !fills_slots;
     match fill {
         ..FULL_STEPS if fills_slots => Cause::Adapters,
@@ -185,7 +202,7 @@ fn is_telling(window: &Window) -> bool {
 fn cache_is_full(window: &Window) -> bool {
     // With few and long requests, the next one doesn't fit long before the cache looks full.
     let with_one_more = window.busy_mean(Signal::KvCache).zip(window.busy_mean(Signal::Running));
-    window.amount(Signal::Preemptions) > 0.0
+    window.evicts()
         || window.peak(Signal::KvCache) >= FULL_CACHE
         || with_one_more.is_some_and(|(usage, running)| usage + usage / running >= 1.0)
 }

@@ -26,7 +26,7 @@ const MOST_GPU_MEMORY: f64 = 0.95;
 pub fn kv_cache_bound(queues: &Queues) -> Option<Finding> {
     let (spell, load) = queues.spell(Cause::Cache)?;
     let all = spell.all();
-    let usage = all.busy_mean(Signal::KvCache).filter(|_| load.is_seen);
+    let usage = all.busy_mean(Signal::KvCache).filter(|_| load.is_seen || all.peak(Signal::Swapped) > 0.0);
     let preemptions = all.amount(Signal::Preemptions);
     let facts = [
         usage.map(|mean| format!("KV cache {} full (peak {})", percent(mean), percent(all.peak(Signal::KvCache)))),
@@ -34,6 +34,7 @@ pub fn kv_cache_bound(queues: &Queues) -> Option<Finding> {
         redone_share(&spell)
             .filter(|_| preemptions > 0.0)
             .map(|share| format!("{} of the work done twice", percent(share))),
+        all.busy_mean(Signal::Swapped).map(|swapped| format!("{} requests swapped out", amount(swapped))),
         waiting(&spell),
     ];
     let advice = format!(
@@ -41,7 +42,12 @@ pub fn kv_cache_bound(queues: &Queues) -> Option<Finding> {
         needed_cache(load).unwrap_or_default(),
         ways_to_more_cache(&load.life)
     );
-    Some(spell.found(&facts.into_iter().flatten().collect::<Vec<_>>().join(", "), advice))
+    Some(
+        spell.found(
+            &facts.into_iter().flatten().collect::<Vec<_>>().join(", "),
+            unless_raised(Cause::Cache, load, advice),
+        ),
+    )
 }
 
 /// The share of the logged steps' tokens that were computed again after a preemption.
@@ -108,7 +114,7 @@ pub fn batch_limit_bound(queues: &Queues) -> Option<Finding> {
             usage.unwrap_or_default()
         )
     };
-    Some(spell.found(&with_queue_and_cache(&held, &spell), advice))
+    Some(spell.found(&with_queue_and_cache(&held, &spell), unless_raised(Cause::BatchLimit, load, advice)))
 }
 
 pub fn token_budget_bound(queues: &Queues) -> Option<Finding> {
@@ -122,7 +128,7 @@ pub fn token_budget_bound(queues: &Queues) -> Option<Finding> {
         whole(budget),
         whole(advised)
     );
-    Some(spell.found(&with_queue_and_cache(&held, &spell), advice))
+    Some(spell.found(&with_queue_and_cache(&held, &spell), unless_raised(Cause::TokenBudget, load, advice)))
 }
 
 pub fn lora_bound(queues: &Queues) -> Option<Finding> {
@@ -131,14 +137,14 @@ pub fn lora_bound(queues: &Queues) -> Option<Finding> {
     // The adapters in a slot have more requests than the others, which have only begun to collect theirs.
     let batch = load.wanted_batch();
     let advised = round_up((2.0 * slots * batch / running).min(batch).max(slots + 1.0));
-    let held = format!("{} requests ran on {} adapter slots, below every other limit", amount(running), whole(slots));
+    let held = format!("{} requests ran on {} adapter slots, and no other limit showed", amount(running), whole(slots));
     let advice = format!(
         "Raise --max-loras from {} to about {}, or to the number of adapters in use if that is lower. Each slot takes \
          memory from the KV cache. Sending each adapter's requests to one replica also helps.",
         whole(slots),
         whole(advised)
     );
-    Some(spell.found(&with_queue_and_cache(&held, &spell), advice))
+    Some(spell.found(&with_queue_and_cache(&held, &spell), unless_raised(Cause::Adapters, load, advice)))
 }
 
 pub fn unexplained_queue(queues: &Queues) -> Option<Finding> {
@@ -158,6 +164,21 @@ pub fn unexplained_queue(queues: &Queues) -> Option<Finding> {
         (running, _) => format!("{} requests ran", amount(running.unwrap_or_default())),
     };
     Some(spell.found(&with_queue_and_cache(&held, &spell), candidates(load)))
+}
+
+/// `advice`, unless the replica has since started again with a much higher limit.
+fn unless_raised(cause: Cause, load: &Load, advice: String) -> String {
+    let raised = cause.setting().and_then(|name| {
+        let (then, now) = (load.life.number(name)?, Life::all(load.life.replica).last()?.number(name)?);
+        (now >= LEAST_GROWTH * then).then(|| {
+            format!(
+                "The engine has since started again, with {name} raised to {} from {}. Judge the time after that.",
+                whole(now),
+                whole(then)
+            )
+        })
+    });
+    raised.unwrap_or(advice)
 }
 
 fn is_prefill(load: &Load) -> bool {

@@ -23,7 +23,7 @@ pub struct Load<'a> {
 impl<'a> Load<'a> {
     pub fn new(life: Life<'a>, held: &[&'a Window]) -> Self {
         let is_seen = held.iter().any(|window| window.shows_queue());
-        let is_kept = |window: &&Window| !is_seen || window.shows_queue() || window.amount(Signal::Preemptions) > 0.0;
+        let is_kept = |window: &&Window| !is_seen || window.shows_queue() || window.evicts();
         let windows: Vec<&Window> = held.iter().copied().filter(is_kept).collect();
         Self { life, all: Window::of_all(windows.iter().copied()), windows, is_seen }
     }

@@ -27,6 +27,10 @@ const PAUSE_MS: i64 = 180_000;
 /// One scrape could have caught a passing burst, so its queue must be at least this share of the batch.
 const LONE_QUEUE: f64 = 0.5;
 
+/// A queue of that share, and of this many requests, matters once it has lasted this long.
+const LONG_QUEUE: f64 = 5.0;
+const LONG_QUEUE_MS: i64 = 60_000;
+
 /// A queue this long, and longer than the batch, matters however soon it clears.
 const DEEP_QUEUE: f64 = 50.0;
 
@@ -52,11 +56,16 @@ impl<'a> Queues<'a> {
         self.0.get(&cause).map_or(&[], Vec::as_slice)
     }
 
-    /// All the spells that `cause` explains, and the one among them in which most requests were present.
+    /// The spells that `cause` explains, and the one among them in which most requests were present.
+    ///
+    /// Their numbers must add up, so they are only those with the same limit as the latest.
     pub fn spell(&self, cause: Cause) -> Option<(Spell<'a>, &Load<'a>)> {
-        let loads = self.loads(cause);
-        let worst = loads.iter().max_by(|a, b| a.is_seen.cmp(&b.is_seen).then(a.demand().total_cmp(&b.demand())))?;
-        let windows = loads.iter().flat_map(|load| load.windows.iter().map(|window| (load.life.replica, *window)));
+        let limit = |load: &Load<'a>| cause.setting().and_then(|name| load.life.setting(name));
+        let latest = limit(self.loads(cause).iter().max_by_key(|load| load.all.to)?);
+        // The caches of two replicas differ a little.
+        let loads = self.loads(cause).iter().filter(|load| cause == Cause::Cache || limit(load) == latest);
+        let worst = loads.clone().max_by(|a, b| a.is_seen.cmp(&b.is_seen).then(a.demand().total_cmp(&b.demand())))?;
+        let windows = loads.flat_map(|load| load.windows.iter().map(|window| (load.life.replica, *window)));
         Some((Spell::new(windows.collect())?, worst))
     }
 }
@@ -66,9 +75,8 @@ fn of_replica(replica: &Replica, prefills_apart: bool) -> BTreeMap<Cause, Vec<Lo
     let is_stalled = |window: &Window| {
         stalls.get(stalls.partition_point(|(_, to)| *to < window.to)).is_some_and(|(from, _)| *from < window.to)
     };
-    let is_held = |window: &&Window| {
-        (window.shows_queue() || window.had_waited() || window.amount(Signal::Preemptions) > 0.0) && !is_stalled(window)
-    };
+    let is_held =
+        |window: &&Window| (window.shows_queue() || window.had_waited() || window.evicts()) && !is_stalled(window);
     let is_prefill = replica.role() == Some(Role::Prefill);
     let mut spells = BTreeMap::<Cause, (Vec<Load>, Vec<&Window>)>::new();
     for life in Life::all(replica) {
@@ -109,7 +117,15 @@ fn matters(windows: &[&Window], whole: &Window) -> bool {
     let is_seen = sum(&all, Signal::Waiting) >= WAITED_SHARE * requests
         && (scrapes(windows.iter().copied()) >= 2.0 || reaches(LONE_QUEUE, 2.0));
     let is_counted = all.had_waited() && all.queue_seconds() >= WAITED_SHARE * whole.request_seconds();
-    let (from, to) = longest(stretches(windows.iter().copied()));
-    let lasts = to - from >= SUSTAINED.unbroken_ms && windows.len() >= 2;
+    let lasts = |least_ms: i64, holds: fn(&&Window) -> bool| {
+        let own = windows.iter().copied().filter(holds);
+        let (from, to) = longest(stretches(own.clone()));
+        to - from >= least_ms && own.count() >= 2
+    };
+    let is_long = |window: &&Window| {
+        let least = LONG_QUEUE.max(LONE_QUEUE * window.peak(Signal::Running));
+        window.level(Signal::Waiting).is_some_and(|waiting| waiting.mean >= least)
+    };
+    let lasts = lasts(SUSTAINED.unbroken_ms, |_| true) || lasts(LONG_QUEUE_MS, is_long);
     is_seen || is_counted || lasts || reaches(1.0, DEEP_QUEUE) || is_thrashing(&all, whole.finishes())
 }

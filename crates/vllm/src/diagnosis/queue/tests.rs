@@ -205,3 +205,34 @@ fn prefill_and_decode_replicas_are_judged_by_their_roles() {
     only(&job(0.0), "healthy");
     assert!(only(&job(30.0), "unexplained_queue").advice.contains("too few prefill replicas"));
 }
+
+#[test]
+fn a_limit_that_is_set_and_met_comes_before_a_cache_without_room() {
+    let advice = only(&set(flat(3.0, 12.0, 0.78), &["max_num_seqs=3"]), "batch_limit_bound").advice;
+    assert!(advice.contains("no room for a much larger batch"), "{advice}");
+}
+
+#[test]
+fn an_old_engine_that_swaps_lacks_cache() {
+    let job = queued(|_| 20.0, 0.0, 0.95, |window| window.hold(Signal::Swapped, 25.0));
+    assert!(
+        only(&job, "kv_cache_bound")
+            .evidence
+            .starts_with("KV cache 95% full (peak 95%), 0 preemptions, 25 requests swapped")
+    );
+}
+
+#[test]
+fn the_adapters_that_are_named_decide_whether_the_slots_are_full() {
+    let job = |in_use| set(queued(varying, 40.0, 0.2, |_| {}), &["max_loras=4", in_use]);
+    only(&job("adapters_in_use=4"), "lora_bound");
+    only(&job("adapters_in_use=1"), "unexplained_queue");
+    only(&set(flat(4.0, 20.0, 0.02), &["max_loras=4", "adapters_in_use=4"]), "lora_bound");
+}
+
+#[test]
+fn a_long_queue_matters_after_a_minute_in_any_range() {
+    let job =
+        serve_for(600, 1, |_, minute, window| window.hold(Signal::Waiting, if minute / 2 == 9 { 15.0 } else { 0.0 }));
+    only(&job, "batch_limit_bound");
+}
