@@ -97,6 +97,6 @@ async fn plan(context: &Context, query: &MetricQuery, range: TimeRange, step: St
 
 async fn survey(context: &Context, plan: &Plan) -> Result<Survey> {
     let scan = plan.range.scan(plan.lookback_ms);
-    let input = Input::read(&context.reader, &plan.metric, &plan.filters, scan, &context.budget).await?;
+    let input = Input::read(&context.reader, &plan.metric, &plan.filters, scan, true, &context.budget).await?;
     input.survey(plan, &context.budget).await
 }

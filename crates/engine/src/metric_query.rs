@@ -193,7 +193,8 @@ impl<'a> Question<'a> {
 
     async fn fold(&self, context: &Context, reader: &dyn SeriesReader) -> Result<(Plan, Survey, BareLines)> {
         let budget = &context.budget;
-        let input = Input::read(reader, &self.metric, self.filters(), self.scan(), budget).await?;
+        let input =
+            Input::read(reader, &self.metric, self.filters(), self.scan(), !self.query.skips_buckets, budget).await?;
         let mut plan = self.plan(context, &input.forms).await?;
         let (folded, survey) = input.fold(&plan, budget).await?;
         self.widen(&mut plan, &survey);

@@ -9,12 +9,12 @@ use finelog_model::time::TimeRange;
 use finelog_series::{Track, for_each_producer, gather};
 use futures::TryStreamExt;
 
-use crate::chart::{FIRST_TOKEN, INTER_TOKEN, REQUEST_LATENCY, TIME_PER_OUTPUT_TOKEN};
+use crate::chart::{FIRST_TOKEN, REQUEST_LATENCY, TIME_PER_OUTPUT_TOKEN};
 use crate::context::Context;
 
 /// The histograms that the serve dashboard's panels read whole, so that their buckets are in the cache anyway. Of any
 /// other, only the count and the sum are read.
-const DRAWN: [&str; 4] = [FIRST_TOKEN, INTER_TOKEN, REQUEST_LATENCY, TIME_PER_OUTPUT_TOKEN];
+const DRAWN: [&str; 3] = [FIRST_TOKEN, REQUEST_LATENCY, TIME_PER_OUTPUT_TOKEN];
 
 /// Passes each producer's tracks with these canonical `names` to `work`, on all cores, and then its results to `keep`.
 ///
@@ -31,7 +31,8 @@ pub async fn fold<T: Send + 'static>(
     let scan = range.scan(context.shared.lookback_ms);
     let early: Vec<Filter> = filters.iter().filter(|filter| !varies_within_producer(&filter.key)).cloned().collect();
     for own in names.chunk_by(|a, b| family(a) == family(b)) {
-        let with_buckets = DRAWN.contains(&family(own[0]));
+        let with_buckets =
+            own.iter().any(|name| family(name) == *name || name.ends_with("_bucket") || DRAWN.contains(&family(name)));
         let names = Some(own.iter().map(ToString::to_string).collect());
         let selector = Selector { with_buckets, ..Selector::new(names, early.clone(), scan) };
         let selected = reader.select(&selector, &context.budget).await?;

@@ -34,6 +34,7 @@ impl Input {
         metric: &str,
         filters: &[Filter],
         scan: TimeRange,
+        with_buckets: bool,
         budget: &Budget,
     ) -> Result<Self> {
         // A counter or a gauge may have a successor that a filter hides. The function is not known yet, so it is read.
@@ -41,7 +42,7 @@ impl Input {
         let is_later =
             |filter: &&Filter| varies_within_producer(&filter.key) || (may_compare && selects_processes(filter));
         let early = filters.iter().filter(|filter| !is_later(filter)).cloned().collect();
-        let selector = Selector::new(Some(names_to_read(metric)), early, scan);
+        let selector = Selector { with_buckets, ..Selector::new(Some(names_to_read(metric)), early, scan) };
         let Selected { series, memory } = reader.select(&selector, budget).await?;
         let created = names::created(metric);
         let (creation_times, series) =

@@ -19,6 +19,9 @@ pub struct MetricQuery {
     pub group_by: Vec<String>,
     pub instant: bool,
     pub legend: String,
+    /// Whether to judge a histogram's scrapes by their count and sum alone, which are a tenth of their rows. No saved
+    /// query sets this.
+    pub skips_buckets: bool,
 }
 
 impl MetricQuery {

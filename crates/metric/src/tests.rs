@@ -42,7 +42,7 @@ fn query(function: Function) -> MetricQuery {
 
 async fn fold(reader: &InMemory, query: &MetricQuery, to: i64, step: i64, budget: &Budget) -> Result<(Plan, Folded)> {
     let range = TimeRange::new(0, to)?;
-    let input = Input::read(reader, METRIC, &[], range, budget).await?;
+    let input = Input::read(reader, METRIC, &[], range, true, budget).await?;
     let plan = Plan::new(query, &input.forms, range, Step::new(step)?, 0)?;
     let (folded, _) = input.fold(&plan, budget).await?;
     Ok((plan, folded))

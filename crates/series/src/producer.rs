@@ -89,10 +89,23 @@ impl Producer {
 
     /// Unpacks a track for each of [`Self::series`] that is `wanted`, in that order. A scrape is still judged as a whole.
     pub fn tracks(&self, wanted: impl Fn(&Series) -> bool, budget: &Budget) -> Result<Tracks> {
+        self.tracks_sparing(wanted, |_| false, budget)
+    }
+
+    /// The same, without the `spare` ones if all scrapes are whole. Otherwise they may be all that shows a cut scrape.
+    pub fn tracks_sparing(
+        &self,
+        wanted: impl Fn(&Series) -> bool,
+        spare: impl Fn(&Series) -> bool,
+        budget: &Budget,
+    ) -> Result<Tracks> {
         budget.check()?;
         let mut memory = budget.reservation();
         let is_histogram = self.series().any(|series| series.sample_type == SampleType::Component);
-        if is_histogram && let Some(tracks) = lineup::tracks(&self.members, &wanted, &mut memory, budget)? {
+        if is_histogram
+            && let Some(tracks) =
+                lineup::tracks(&self.members, |series| wanted(series) && !spare(series), &mut memory, budget)?
+        {
             return Ok(Tracks { tracks, memory });
         }
         let unpack = |member: &StoredSeries| Ok((Arc::clone(&member.series), member.samples(&mut memory)?));

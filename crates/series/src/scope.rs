@@ -65,7 +65,12 @@ impl Names {
             let components = names::components(names::family(name)).into_iter();
             components.filter(|own| with_buckets || !own.ends_with("_bucket")).chain([names::family(name).to_owned()])
         };
-        let names: Vec<&str> = names.into_iter().collect();
+        // A query on `x_count` also asks for a histogram of that name, which cannot be if `x` is one.
+        let is_possible = |name: &&str| {
+            let family = names::family(name);
+            names::family(family) == family || catalogue::find(names::family(family)).is_none()
+        };
+        let names: Vec<&str> = names.into_iter().filter(is_possible).collect();
         let mut canonical: BTreeSet<String> =
             names.iter().flat_map(|name| members(name)).filter_map(|member| names::created(&member)).collect();
         let others: Vec<&str> = names.into_iter().filter(|name| !canonical.contains(*name)).collect();

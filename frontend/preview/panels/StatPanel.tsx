@@ -17,6 +17,8 @@ interface Options {
   justifyMode?: BigValueJustifyMode;
   textMode?: BigValueTextMode;
   orientation?: VizOrientation;
+  text?: { titleSize?: number };
+  wideLayout?: boolean;
 }
 
 export function StatPanel(props: PanelProps<Options>) {
@@ -42,6 +44,8 @@ export function StatPanel(props: PanelProps<Options>) {
           colorMode={options.colorMode ?? BigValueColorMode.None}
           graphMode={BigValueGraphMode.None}
           justifyMode={options.justifyMode}
+          text={options.text}
+          disableWideLayout={options.wideLayout === false}
         />
       )}
     />

@@ -47,6 +47,7 @@ async fn sources(context: &Context, filters: &[Filter], range: TimeRange) -> Res
     let count = |(_, histogram)| MetricQuery {
         group_by: ENGINE.map(String::from).into(),
         instant: true,
+        skips_buckets: histogram == INTER_TOKEN,
         ..MetricQuery::new(Function::Increase, &format!("{histogram}_count"), filters)
     };
     let counts = Together::of(context, [PER_REQUEST, PER_TOKEN].map(count), range, Step::MINUTE).await?;

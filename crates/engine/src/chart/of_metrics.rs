@@ -95,6 +95,7 @@ pub async fn latency(
 pub async fn mean_batch_size(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
     let count = |histogram: &str| MetricQuery {
         group_by: ENGINE.map(String::from).into(),
+        skips_buckets: true,
         ..MetricQuery::new(Function::Increase, &format!("{histogram}_count"), filters)
     };
     let inputs = Together::of(context, [count("iteration_tokens_total"), count(INTER_TOKEN)], range, step).await?;

@@ -18,10 +18,10 @@ use crate::context::Context;
 use crate::tracks;
 
 const MAX_WINDOWS: usize = 720;
-const MIN_WINDOWS: usize = 40;
+const MIN_WINDOWS: usize = 48;
 
 /// The windows of all replicas together, unless that leaves each fewer than the least.
-const WINDOW_BUDGET: usize = 8000;
+const WINDOW_BUDGET: usize = 4000;
 
 /// How one job's time is cut up. A window holds a replica's scrapes in one stretch of `window_ms`.
 #[derive(Clone, Copy)]

@@ -188,6 +188,7 @@ fn read_metric(saved: SavedMetric) -> Result<MetricQuery> {
         group_by: saved.group_by.unwrap_or_default(),
         instant: saved.instant.unwrap_or_default(),
         legend: saved.legend.unwrap_or_default(),
+        skips_buckets: false,
     })
 }
 

@@ -62,8 +62,8 @@ impl Unpacked {
         // Of the buckets, a plan that reads none needs only the top one, which tells whether its scrapes are whole.
         let reads_buckets = plan.rows().0.iter().any(|name| name.ends_with("_bucket"));
         let has_top = producer.series().any(|series| series.le == Some(f64::INFINITY));
-        let is_needed = |series: &Series| reads_buckets || !has_top || !series.le.is_some_and(f64::is_finite);
-        Ok(Self::Tracks(producer.tracks(|series| is_needed(series) && series.matches(filters), budget)?))
+        let is_spare = |series: &Series| !reads_buckets && has_top && series.le.is_some_and(f64::is_finite);
+        Ok(Self::Tracks(producer.tracks_sparing(|series| series.matches(filters), is_spare, budget)?))
     }
 
     /// A producer's series all belong to one process, so a filter hides all of them or none.

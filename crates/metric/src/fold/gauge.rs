@@ -9,6 +9,7 @@
 //!
 //! The series are merged in time order through their cursors, so only a few samples of each are unpacked at a time.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use finelog_model::budget::{Budget, Reservation};
@@ -100,10 +101,13 @@ pub async fn combine(
     if plan.is_plain_aggregate() {
         return plain_aggregate(plan, across, gauges, budget).await;
     }
+    use {Aggregation as Across, OverTime as Over};
+    if matches!((over, across), (Over::Avg, Across::Sum) | (Over::Max, Across::Max) | (Over::Min, Across::Min)) {
+        return one_by_one(plan, over, across, gauges, successors, budget).await;
+    }
     let _cursors = budget.reserve(gauges.iter().map(|gauge| gauge.stored.cursor_bytes()).sum())?;
     let changes = itertools::kmerge_by(changes(plan, over, gauges, successors), is_earlier);
-    let (mut levels, mut steps) =
-        (Levels::new(gauges.len(), across), StepValues { plan, over, steps: Vec::new(), end: i64::MIN });
+    let (mut levels, mut steps) = (Levels::new(gauges.len(), across), StepValues::new(plan, over));
     let mut since = i64::MIN;
     for (nth, Change { time, series, level }) in changes.enumerate() {
         if nth.is_multiple_of(CHECKPOINT_SAMPLES) {
@@ -120,6 +124,49 @@ pub async fn combine(
     let value =
         |(time, value, weight): (i64, f64, f64)| (time, if over == OverTime::Avg { value / weight } else { value });
     Ok(steps.steps.into_iter().map(value).collect())
+}
+
+/// Where the two functions can swap places, each series is folded alone, which is several times faster than a merge.
+async fn one_by_one(
+    plan: &Plan,
+    over: OverTime,
+    across: Aggregation,
+    gauges: &[Gauge],
+    successors: &Successors,
+    budget: &Budget,
+) -> Result<Points> {
+    let _cursors = budget.reserve(gauges.iter().map(|gauge| gauge.stored.cursor_bytes()).sum())?;
+    let (mut values, mut reported) = (HashMap::<i64, f64>::new(), Vec::<(i64, i64)>::new());
+    for own in changes(plan, over, gauges, successors) {
+        let (mut steps, mut since, mut held) = (StepValues::new(plan, over), i64::MIN, None);
+        for (nth, Change { time, level, .. }) in own.enumerate() {
+            if nth.is_multiple_of(CHECKPOINT_SAMPLES) {
+                budget.checkpoint().await?;
+            }
+            if let Some(held) = held.filter(|_| time > since) {
+                steps.add(since, time, held);
+                match reported.last_mut() {
+                    Some((_, end)) if *end == since => *end = time,
+                    _ => reported.push((since, time)),
+                }
+            }
+            (since, held) = (time, level);
+        }
+        for (step, value, _) in steps.steps {
+            values.entry(step).and_modify(|joined| *joined = join(across, *joined, value)).or_insert(value);
+        }
+    }
+    // An average is over the time in which any series reported.
+    reported.sort_unstable();
+    let (mut covered, mut until) = (StepValues::new(plan, over), i64::MIN);
+    for (start, end) in reported {
+        covered.add(start.max(until), end, 0.0);
+        until = until.max(end);
+    }
+    let point = |(step, _, weight): (i64, f64, f64)| {
+        Some((step, values.get(&step)? / if over == OverTime::Avg { weight } else { 1.0 }))
+    };
+    Ok(covered.steps.into_iter().filter_map(point).collect())
 }
 
 async fn plain_aggregate(plan: &Plan, across: Aggregation, gauges: &[Gauge], budget: &Budget) -> Result<Points> {
@@ -268,7 +315,12 @@ struct StepValues<'a> {
     end: i64,
 }
 
-impl StepValues<'_> {
+impl<'a> StepValues<'a> {
+    fn new(plan: &'a Plan, over: OverTime) -> Self {
+        Self { plan, over, steps: Vec::new(), end: i64::MIN }
+    }
+
+    #[inline]
     fn add(&mut self, start: i64, end: i64, level: f64) {
         let (mut at, end) = (start.max(self.plan.range.from()), end.min(self.plan.range.to()));
         while at < end {

@@ -22,7 +22,7 @@ const GAUGE_MARGIN: f64 = 1.5;
 /// The fixed cost of a step is taken to be at least that of this many requests or tokens, or of this share of the cache.
 const FIXED_REQUESTS: f64 = 16.0;
 const FIXED_TOKENS: f64 = 128.0;
-const FIXED_CACHE: f64 = 0.1;
+const FIXED_CACHE: f64 = 0.05;
 
 /// An engine that makes this many times its earlier tokens a second is busier, and not slower.
 const BUSIER: f64 = 1.25;
