@@ -305,31 +305,31 @@ def two_serves(view):
 def test_fleet_has_a_row_per_serve(two_serves):
     latest, earlier = two_serves.look("fleet", "Serves").rows
     assert (latest["job_id"], latest["cluster"], latest["generated_tokens"]) == ("/b", "east", 6000)
-    assert earlier == approx(
-        {
-            "job_id": AWKWARD,
-            "cluster": "local",
-            "models": "llama, qwen",
-            "replicas": 2,
-            "requests": 240,
-            "prompt_tokens": 32_400,
-            "generated_tokens": 10_800,
-            "first_token_p99": 0.995,
-            "first_token_p99_lower": 0.5,
-            "first_token_p99_upper": 1,
-            "first_token_p99_text": "995 ms (500 ms to 1 s)",
-            "request_latency_p99": 4.975,
-            "request_latency_p99_lower": 2.5,
-            "request_latency_p99_upper": 5,
-            "request_latency_p99_text": "4.97 s (2.5 s to 5 s)",
-            "kv_cache_peak": 0.8,
-            "first_seen": START_MS,
-            "last_seen": START_MS + 180_000,
-            "from_ms": str(START_MS - 1000),
-            "to_ms": str(START_MS + 181_001),
-        },
-        rel=1e-13,
-    )
+    expected = {
+        "job_id": AWKWARD,
+        "cluster": "local",
+        "models": "llama, qwen",
+        "replicas": 2,
+        "requests": 240,
+        "prompt_tokens": 32_400,
+        "generated_tokens": 10_800,
+        "first_token_p99": 0.995,
+        "first_token_p99_lower": 0.5,
+        "first_token_p99_upper": 1,
+        "first_token_p99_text": "995 ms (500 ms to 1 s)",
+        "request_latency_p99": 4.975,
+        "request_latency_p99_lower": 2.5,
+        "request_latency_p99_upper": 5,
+        "request_latency_p99_text": "4.97 s (2.5 s to 5 s)",
+        "kv_cache_peak": 0.8,
+        "first_seen": START_MS,
+        "last_seen": START_MS + 180_000,
+        "from_ms": str(START_MS - 1000),
+        "to_ms": str(START_MS + 181_001),
+    }
+    assert earlier == {
+        name: approx(cell, rel=1e-13) if isinstance(cell, float) else cell for name, cell in expected.items()
+    }
 
 
 def test_a_fleet_link_opens_the_whole_serve(two_serves):

@@ -6,6 +6,8 @@ from saved_queries import Viewer, alert_rules
 from scripted_serves import START_MS, Engine, write_store
 
 NOW_MS = START_MS + 1_800_000
+# The command prints a quantile's bounds beside it. A rule gets only the value.
+BOUNDS = ("lower", "upper")
 
 
 def serve(job, scrapes=120, first_token=0.75, kv=0.5, preemptions=0, growth=0, frozen=0):
@@ -55,5 +57,5 @@ def test_a_rule_fires_for_its_condition_alone(cli, store, uid, job, value):
 
 
 def number(row):
-    (only,) = [value for value in row.values() if isinstance(value, int | float)]
+    (only,) = [value for column, value in row.items() if isinstance(value, int | float) and column not in BOUNDS]
     return only

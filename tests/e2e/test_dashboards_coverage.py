@@ -50,6 +50,7 @@ def test_the_default_families_fill_all_but_the_batch_charts(demo):
 def test_a_panel_that_needs_another_family_names_it(demo):
     empty = empty_panels(demo, "details", job="/demo/baseline")
     assert {"Prefix-cache hit rate", "Prompt length", "Transfers"} <= set(empty)
+    assert "give --setting" in empty.pop("Engine settings")[1]
     for title, (text, notices) in empty.items():
         missing = re.findall(r"(\w+) has no samples", notices)
         named = re.findall(r"[\w*]+_[\w*]+", text)

@@ -112,7 +112,8 @@ class TestRealCaptures:
         name = "0/on61lzf4/e0" if named else "0/pid29891/e0"
         assert cli.query(store, "SELECT DISTINCT replica FROM scheduler_steps") == [{"replica": name}]
         viewer = Viewer(cli, store, 1_798_211_500_000, 1_798_211_900_000)
-        assert {row["source"] for row in viewer.look("serve", "prefill_generate_speed_latency").rows} == {"steps"}
+        speeds = viewer.look("serve", "prefill_generate_speed_latency").rows
+        assert {row["labels"]["source"] for row in speeds} == {"steps"}
 
     def test_a_server_stores_the_same_rows_as_a_directory(self, cli, shared, finelog, store, save):
         captures = sorted(shared.glob("real/*/*metrics.txt"))

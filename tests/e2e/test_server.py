@@ -48,7 +48,14 @@ def refuse_wider_than(proxy, width_ms, code="resource_exhausted"):
 
 
 def slices(proxy):
-    return [request.time_range() for request in proxy.requests if b"array_agg" in request.body]
+    """The ranges whose samples were fetched to compute an answer in the plugin."""
+    fetches = [request for request in proxy.requests if b"array_agg" in request.body]
+    return [request.time_range() for request in fetches if not is_side_question(request.body)]
+
+
+def is_side_question(body):
+    """Whether it asks for the log's status lines, or for the two counters that tell a replica's role."""
+    return b"log_num_requests_running" in body or (b"request_success_total" in body and b"generation_tokens" in body)
 
 
 def test_acceptance_in_plain_sql(cli, shared, fleet):

@@ -41,10 +41,10 @@ def in_order(rows):
 
 
 def has_value(row):
-    """Whether it holds a number or a variable's option. A time and labels alone draw nothing."""
+    """Whether it holds a number, a setting or a variable's option. A time and labels alone draw nothing."""
     cells = [cell for column, cell in row.items() if column != "time"]
     option = row.get("value", row.get("job_id") if len(row) == 1 else None)
-    return bool(option) or any(isinstance(cell, int | float) for cell in cells)
+    return bool(option or row.get("setting")) or any(isinstance(cell, int | float) for cell in cells)
 
 
 def compare(viewers, queries):
@@ -77,7 +77,7 @@ def test_a_dashboard(viewers, page):
 
 def test_the_alert_rules(viewers):
     models = [(uid, each["model"]) for uid, rule in alert_rules().items() for each in rule["data"]]
-    queries = [(uid, model) for uid, model in models if "metric" in model or "rawSql" in model]
+    queries = [(uid, model) for uid, model in models if "queryType" in model]
     compare(viewers, [(uid, json.loads(json.dumps(model).replace("$$", "$"))) for uid, model in queries])
 
 

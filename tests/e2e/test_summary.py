@@ -31,7 +31,8 @@ def cells(text):
 def test_a_serve_is_rounded_for_reading_with_units_and_bounds(cli, store):
     rows = cells(cli.ok("summary", "--source", store, "--job", "/eval/main").stdout)
     assert rows["Measure"] == ["/eval/main"]
-    assert (rows["Duration"], rows["Requests"], rows["Output throughput"]) == (["1m"], ["80"], ["1,200 tokens/s"])
+    # 72,000 tokens. The families of a scrape are stamped 20 ms apart, so the serve lasts a little over a minute.
+    assert (rows["Duration"], rows["Requests"], rows["Output throughput"]) == (["1m"], ["80"], ["1,199 tokens/s"])
     assert rows["First token, p99"] == ["990 ms (up to 1 s)"]
     assert "Preemptions" not in rows
 
