@@ -38,15 +38,20 @@ class Opening:
     generated_tokens: float
 
 
-# The marks that are switched off count too.
-PARTS = [Part(each["name"], [each["target"]], PIXELS) for each in SAVED["annotations"]["list"]] + [
+PANELS = [
     Part(panel["title"], panel["targets"], panel.get("maxDataPoints", PIXELS))
     for panel in SAVED["panels"]
     if "targets" in panel
 ]
 
 
-def load(plugin: Plugin, view: View, browser: ThreadPoolExecutor) -> Opening:
+def parts(all_marks: bool) -> list[Part]:
+    """Grafana asks only for the marks that are switched on."""
+    marks = [each for each in SAVED["annotations"]["list"] if all_marks or each["enable"]]
+    return [Part(each["name"], [each["target"]], PIXELS) for each in marks] + PANELS
+
+
+def load(plugin: Plugin, view: View, browser: ThreadPoolExecutor, asked: list[Part]) -> Opening:
     """Each variable waits for the one before it, and then the marks and the panels are asked for."""
     started, chosen = time.perf_counter(), dict[str, str]()
     for variable in SAVED["templating"]["list"]:
@@ -58,13 +63,13 @@ def load(plugin: Plugin, view: View, browser: ThreadPoolExecutor) -> Opening:
     def ask(part: Part) -> bytes:
         return plugin.send([_filled(query, chosen) for query in part.queries], part.view(view))
 
-    replies = list(browser.map(ask, PARTS))
+    replies = list(browser.map(ask, asked))
     seconds = time.perf_counter() - started
 
     if chosen["$job"] != JOB:
         raise SystemExit(f"the dashboard opened on {chosen['$job']}")
     totals = []
-    for part, reply in zip(PARTS, replies, strict=True):
+    for part, reply in zip(asked, replies, strict=True):
         tables = plugin.tables(reply, part.title)
         if part.title not in EMPTY:
             _check_whole(part, tables)

@@ -4,7 +4,7 @@ import json
 import time
 from urllib.parse import urlencode
 
-from dashboard import PARTS, Opening
+from dashboard import PANELS, Opening
 from page import JOB, View
 from victoria import Victoria
 
@@ -63,7 +63,7 @@ CHARTS = {
 def load(server: Victoria, view: View) -> Opening:
     """Without the result cache. The store has one cluster, so that variable is left out."""
     paths = {}
-    for part in PARTS:
+    for part in PANELS:
         step = view.end - view.start if part.title in TILES else part.view(view).step
         span = {"start": (view.start + step) / 1000, "end": view.end / 1000, "step": step / 1000, "nocache": 1}
         for query in [TILES[part.title]] if part.title in TILES else CHARTS.get(part.title, []):

@@ -167,17 +167,18 @@ def serve(benchmark: Benchmark) -> Iterator[Figure]:
     day = whole(benchmark.day)
     # Each range is one that the process has not seen, and gives every panel another step.
     views = [day, *(View(day.start + nth * 61_000, day.end - nth * 43_000, day.step) for nth in range(1, 8))]
-    visits, peak_mib = [], 0.0
-    with ThreadPoolExecutor(CONNECTIONS) as browser:
-        for _ in range(1 + benchmark.runs):
-            with launched(benchmark.plugin, benchmark.day.root) as plugin:
-                visits.append([dashboard.load(plugin, view, browser) for view in views])
-                peak_mib = max(peak_mib, plugin.peak_mib())
-    first = Measured(median(visit[0].seconds for visit in visits[1:]))
-    unseen = Measured(median(median(load.seconds for load in visit[1:]) for visit in visits[1:]))
-    rival, duckdb = "DuckDB, six panels", benchmark.day_duckdb_seconds
-    yield Figure(f"Serve dashboard, first load ({benchmark.day.describe()})", first, "s", rival, duckdb, faster=4)
-    yield Figure("Serve dashboard, unseen range", unseen, "s", rival, duckdb, faster=25)
+    rival, duckdb, peak_mib = "DuckDB, six panels", benchmark.day_duckdb_seconds, 0.0
+    for title, all_marks in [("Serve with every mark switched on", True), ("Serve dashboard", False)]:
+        visits = []
+        with ThreadPoolExecutor(CONNECTIONS) as browser:
+            for _ in range(1 + benchmark.runs):
+                with launched(benchmark.plugin, benchmark.day.root) as plugin:
+                    visits.append([dashboard.load(plugin, view, browser, dashboard.parts(all_marks)) for view in views])
+                    peak_mib = max(peak_mib, plugin.peak_mib())
+        first = Measured(median(visit[0].seconds for visit in visits[1:]))
+        unseen = Measured(median(median(load.seconds for load in visit[1:]) for visit in visits[1:]))
+        yield Figure(f"{title}, first load ({benchmark.day.describe()})", first, "s", rival, duckdb, faster=4)
+        yield Figure(f"{title}, unseen range", unseen, "s", rival, duckdb, faster=25)
     if "victoria" in benchmark.rivals:
         with victoria.serving(victoria.program(benchmark.cache), benchmark.day) as server:
             theirs = [dashboard_promql.load(server, view) for view in views * (1 + benchmark.runs)][len(views) :]

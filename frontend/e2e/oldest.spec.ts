@@ -55,8 +55,12 @@ test("the editors work on Grafana 11.6's packages", async ({ page }) => {
   await combobox(editor, 'Operator').focus();
   await enter(page, '=|');
   await expect.poll(saved).toMatchObject({ function: 'heatmap', filters: [{ operator: '=|' }] });
-  await editor.getByRole('group', { name: 'Label filters' }).getByRole('combobox').last().focus();
-  await enter(page, '/demo/ray');
+  // This release's multi-value box takes each key only after a redraw, and empties itself as its list opens.
+  const values = editor.getByRole('group', { name: 'Label filters' }).getByRole('combobox').last();
+  await values.click();
+  await expect(page.getByRole('option', { name: '/demo/ray' })).toBeVisible();
+  await values.fill('/demo/ray');
+  await page.keyboard.press('Enter');
   await expect.poll(saved).toMatchObject({ filters: [{ values: ['/demo/chat', '/demo/ray'] }] });
 
   await editor.getByRole('button', { name: 'Edit as SQL' }).click();
