@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import dashboard
 import dashboard_promql
+import requests_chart
 import steps
 import victoria
 from duck import DuckDb
@@ -212,6 +213,23 @@ def batch_chart(benchmark: Benchmark) -> Iterator[Figure]:
     )
 
 
+def exact_chart(benchmark: Benchmark) -> Iterator[Figure]:
+    root, view = requests_chart.store(benchmark.plugin.binary, benchmark.cache), requests_chart.WHOLE
+    firsts, others, theirs, peak_mib = [], [], [], 0.0
+    for _ in range(1 + benchmark.runs):
+        with launched(benchmark.plugin, root) as plugin:
+            seconds, lines = requests_chart.draw(plugin, view)
+            firsts.append(seconds)
+            others += [requests_chart.draw(plugin, view.moved(nth * 7000))[0] for nth in range(1, 6)]
+            peak_mib = max(peak_mib, plugin.peak_mib())
+        if "duckdb" in benchmark.rivals:
+            theirs.append(requests_chart.duckdb_seconds(root, view, lines))
+    title, duckdb = "Exact latency chart, a million requests", median(theirs[1:]) if theirs else None
+    yield Figure(f"{title}, first load", Measured(median(firsts[1:])), "s", "DuckDB", duckdb, faster=1)
+    yield Figure(f"{title}, another range", Measured(median(others)), "s", "DuckDB", duckdb, faster=10)
+    yield Figure(f"{title}, peak resident memory", Measured(peak_mib), "MiB")
+
+
 def page(benchmark: Benchmark) -> Iterator[Figure]:
     session, duckdb = benchmark.day_session, benchmark.day_duckdb_seconds
     yield Figure("Six panels, first load", session.first_seconds, "s", "DuckDB", duckdb, faster=12)
@@ -316,6 +334,7 @@ def timeouts(benchmark: Benchmark) -> Iterator[Figure]:
 SCENARIOS = {
     "serve": serve,
     "batch-chart": batch_chart,
+    "requests": exact_chart,
     "page": page,
     "refresh": refresh,
     "ten-days": ten_days,

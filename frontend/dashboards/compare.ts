@@ -23,9 +23,9 @@ const baseline = '$baseline';
 const differences = table({
   title: 'Differences',
   description:
-    'Both serves over the part of the time range in which they ran. A percentile is an estimate, with the bounds of ' +
+    'Both serves over the part of the time range in which they ran. A percentile is exact, or has the bounds of ' +
     'the true value after it. "Change" is the difference as a share of the baseline. It is left out where two ' +
-    'estimates come from one bucket, or two speeds from different sources.',
+    'estimates come from one bucket, or two figures from different sources.',
   queries: [{ queryType: 'summary', baseline }],
   empty: noSamples(HEARTBEAT),
   width: 14,
@@ -54,7 +54,7 @@ function sinceStart(title: string, how: string, query: Metric, unit?: string): D
   });
 }
 
-const INTERPOLATED = 'Interpolated within the buckets of';
+const INTERPOLATED = 'From single requests where they cover a serve, else interpolated within the buckets of';
 
 export const compare = dashboard('compare', {
   description: 'Two vLLM serves side by side, aligned at their starts. The time range must hold both.',

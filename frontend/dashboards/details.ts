@@ -4,7 +4,7 @@ import { caching, hardware, offload, transfers } from './features';
 import { SERVE_ANNOTATIONS } from './findings';
 import { dashboard } from './layout';
 import { replicas } from './replicas';
-import { latency, OBJECTIVES, sizes } from './requests';
+import { latency, OBJECTIVES, sizes } from './requestDetails';
 import { settings } from './settings';
 import { SERVE_SELECTION, SERVE_VARIABLES } from './variables';
 

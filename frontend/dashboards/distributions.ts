@@ -9,7 +9,8 @@ export function distributionChart({ title, histogram, meaning, unit = 's', queri
     title,
     description:
       `${meaning} From \`${histogram}\`: the average is the increase of its sum over that of its count, and ` +
-      'percentiles are interpolated within its buckets.',
+      'percentiles are interpolated within its buckets. Where single requests cover the selection and give this ' +
+      'measure, all are exact, and the ⓘ says so.',
     queries: queries ?? distribution(histogram),
     unit,
     empty: noObservations(histogram),

@@ -22,6 +22,7 @@ const PAGES = {
   fleet: { title: 'vLLM fleet', link: 'Fleet' },
   serve: { title: 'vLLM serve', link: 'Serve' },
   details: { title: 'vLLM serve details', link: 'Details' },
+  requests: { title: 'vLLM requests', link: 'Requests' },
   compare: { title: 'vLLM compare', link: 'Compare' },
 };
 export type Page = keyof typeof PAGES;

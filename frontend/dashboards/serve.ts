@@ -30,8 +30,8 @@ function headline(title: string, how: string, query: Metric, unit?: string): Dra
 
 function p99(title: string, histogram: string): Draft {
   const description =
-    `An estimate from the buckets of \`${histogram}\`, over the time range. ` +
-    'The true value lies within the bounds above it.';
+    `Of \`${histogram}\`, over the time range. It is exact where single requests cover the selection. ` +
+    'Otherwise it is an estimate from buckets, and the true value lies within the bounds above it.';
   const queries = [metric({ ...overRange(quantile(histogram, 0.99)), legend: '{{bounds}}' })];
   return stat({ title, description, queries, unit: 's', empty: 'No samples' }, true);
 }

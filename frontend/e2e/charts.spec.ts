@@ -52,3 +52,18 @@ test('a summary is compared with a baseline, by keyboard', async ({ page }) => {
   await expect(cells(page).filter({ hasText: 'Decode speed' })).toHaveCount(1);
   await expect(headers(page).filter({ hasText: '/demo/baseline' }).first()).toBeAttached();
 });
+
+test('a latency is exact by itself, and an estimate once the basis is buckets', async ({ page }) => {
+  const query = { metric: 'e2e_request_latency_seconds', quantiles: [0.5], instant: true, legend: '{{bounds}}' };
+  await explore(page, { queryType: 'metric', ...query, filters: CHAT });
+  await expect(panel(page, 'Result')).toContainText('exact');
+  await page.getByRole('radio', { name: 'Buckets' }).click();
+  await expect(panel(page, 'Result')).toContainText(/\d+ s to \d+ s/);
+});
+
+test('goodput is drawn once a limit is typed', async ({ page }) => {
+  await explore(page, { queryType: 'chart', chart: 'goodput_share', filters: CHAT });
+  await page.getByRole('textbox', { name: 'First token within' }).focus();
+  await enter(page, '0.5');
+  await expect(legend(page)).toHaveText([/within limits/]);
+});

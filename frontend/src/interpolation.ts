@@ -173,6 +173,8 @@ export function interpolateQuery(query: Query, replace: Replace, adHocFilters: F
     ...interpolateSelection(query, replace),
     key: interpolateText(query.key, replace),
     baseline: interpolateText(query.baseline?.toString(), replace),
+    firstTokenLimit: interpolateThreshold(query.firstTokenLimit, replace),
+    perTokenLimit: interpolateThreshold(query.perTokenLimit, replace),
     rawSql: query.rawSql && interpolateSql(query.rawSql, replace),
     with:
       query.with &&

@@ -1,5 +1,5 @@
 // Which options suit a metric and a function, so that the builder never saves a query that the backend refuses.
-import type { Aggregation, MetricFunction, MetricSelection } from './query';
+import { type Aggregation, type MetricFunction, type MetricSelection, REQUEST_HISTOGRAMS } from './query';
 
 /** A metric as the backend's `metrics` resource describes it. */
 export interface Metric {
@@ -23,7 +23,7 @@ export const FUNCTIONS: Record<MetricFunction, { description: string; options: O
   min: { description: 'Lowest value over time', options: ['aggregation'] },
   max: { description: 'Highest value over time', options: ['aggregation'] },
   last: { description: 'Latest value', options: ['aggregation'] },
-  quantile: { description: 'Percentiles, estimated from buckets', options: ['quantiles', 'bounds', 'cumulative'] },
+  quantile: { description: 'Percentiles, of single requests or from buckets', options: ['quantiles', 'bounds', 'cumulative'] },
   mean: { description: 'Exact average of the observations', options: ['cumulative'] },
   share_below: { description: 'Share at or under a threshold', options: ['threshold', 'cumulative'] },
   heatmap: { description: 'Observations per bucket', options: ['cumulative'] },
@@ -34,6 +34,11 @@ const DEFAULT_QUANTILES = [0.5, 0.9, 0.99];
 export function hasOption(fn: MetricFunction | undefined, option: Option): boolean {
   // A query written by hand can name a function that doesn't exist.
   return fn !== undefined && fn in FUNCTIONS && FUNCTIONS[fn].options.includes(option);
+}
+
+/** Whether single requests can stand in for the metric. */
+export function hasBasis(metric: string | undefined): boolean {
+  return REQUEST_HISTOGRAMS.some((name) => name === metric);
 }
 
 /** Sets the function, drops the options that it doesn't take and fills in those that it needs. */
@@ -54,14 +59,14 @@ export function withFunction<T extends MetricSelection>(selection: T, fn: Metric
 export function withMetric<T extends MetricSelection>(selection: T, name: string, metric: Metric | undefined): T {
   const suits = selection.function !== undefined && metric?.functions.includes(selection.function);
   // The aggregation goes back to the default: a sum suits request counts but is wrong for a ratio.
-  const renamed = { ...selection, metric: name, aggregation: undefined };
+  const renamed = { ...selection, metric: name, aggregation: undefined, basis: hasBasis(name) ? selection.basis : undefined };
   return withFunction(renamed, suits ? selection.function : metric?.defaultFunction);
 }
 
 /** The fields that decide a metric query's numbers, apart from its filters. */
 export function computationOf(selection: MetricSelection): MetricSelection {
-  const { metric, function: fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant } = selection;
-  return { metric, function: fn, aggregation, quantiles, threshold, bounds, cumulative, groupBy, instant };
+  const { metric, function: fn, aggregation, quantiles, threshold, bounds, basis, cumulative, groupBy, instant } = selection;
+  return { metric, function: fn, aggregation, quantiles, threshold, bounds, basis, cumulative, groupBy, instant };
 }
 
 /** Such as "rate of generation_tokens_total". */

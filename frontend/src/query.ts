@@ -11,8 +11,8 @@ import type {
   SavedSummary,
 } from './saved.generated';
 
-export { ALL, MEASURES, OPERATORS } from './saved.generated';
-export type { Aggregation, ChartName, MetricFunction, QueryType, SqlFormat } from './saved.generated';
+export { ALL, MEASURES, OPERATORS, REQUEST_HISTOGRAMS } from './saved.generated';
+export type { Aggregation, Basis, ChartName, MetricFunction, QueryType, SqlFormat } from './saved.generated';
 
 /** `Saved` with some fields narrowed. It is a type error to name a field that `Saved` lacks, or to widen one. */
 type Narrowed<Saved, Fields extends { [Name in keyof Fields]: Name extends keyof Saved ? Saved[Name] : never }> = Omit<
@@ -73,6 +73,9 @@ export function isRunnable(query: Query): boolean {
     case 'sql':
       return Boolean(query.rawSql?.trim());
     case 'chart':
+      if (query.chart?.startsWith('goodput')) {
+        return (query.firstTokenLimit ?? query.perTokenLimit) !== undefined;
+      }
       return Boolean(query.chart) && (query.chart !== 'since_start' || Boolean(query.metric));
     case 'label_values':
       return Boolean(query.key);

@@ -14,12 +14,12 @@ use super::trust::Trust;
 
 const SHORTEST_INTERVAL_MS: i64 = 10;
 
-/// Collect a running serve's metrics and log
+/// Collect a running serve's metrics, log and requests
 ///
 /// Runs until it is interrupted, or until the log ends if that is a pipe and the only source.
 #[derive(Debug, clap::Args)]
 #[command(
-    group(ArgGroup::new("sources").required(true).multiple(true).args(["scrape", "log"])),
+    group(ArgGroup::new("sources").required(true).multiple(true).args(["scrape", "log", "otlp"])),
     after_help = "Examples:
   gpx_finelog collect --to ./telemetry --job my-serve \\
     --scrape http://localhost:8000/metrics --log serve.log
@@ -35,6 +35,9 @@ pub struct Args {
     /// vLLM's log, or - for standard input. With --enable-logging-iteration-details it has every step
     #[arg(long, value_name = "FILE|-")]
     log: Option<PathBuf>,
+    /// Receive the spans of vLLM's --otlp-traces-endpoint here, by gRPC and HTTP. A port alone is on 127.0.0.1
+    #[arg(long, value_name = "ADDRESS")]
+    otlp: Option<String>,
     /// The time between scrapes
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_interval)]
     interval: Duration,
@@ -75,9 +78,9 @@ impl Target {
 
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
-    let Args { target: Target { to, job, replica, given: Given { settings }, .. }, scrape, log, interval } = args;
+    let Args { target: Target { to, job, replica, given: Given { settings }, .. }, scrape, log, otlp, interval } = args;
     let reporter = Reporter::new(super::tell);
-    Collection { to, access, job, replica, endpoints: scrape, log, interval, settings }
+    Collection { to, access, job, replica, endpoints: scrape, log, otlp, interval, settings }
         .run(reporter, interruption()?)
         .await
 }

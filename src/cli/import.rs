@@ -14,7 +14,7 @@ use super::collect::Target;
 /// How often progress is printed where there is no terminal to draw it on.
 const PROGRESS_LINE_PERIOD: Duration = Duration::from_secs(3);
 
-/// Import saved scrapes and logs
+/// Import saved scrapes, logs and requests
 ///
 /// Files can be plain or gzipped, and are told apart by content. Importing a file again changes no answer.
 #[derive(Debug, clap::Args)]
@@ -25,7 +25,8 @@ const PROGRESS_LINE_PERIOD: Duration = Duration::from_secs(3);
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// Saved /metrics pages and vLLM logs, or directories of them. TIME is when a scrape was taken or a log ended:
+    /// Saved /metrics pages, vLLM logs, OTLP bodies, results of vllm bench serve, GuideLLM or AIPerf, msServiceProfiler's
+    /// CSV files, or directories of them. TIME is when a scrape was taken, or a log or a run of vllm bench ended:
     /// '2026-07-28 16:00' (UTC), RFC 3339, an epoch or now-6h [default: the file's own timestamps, else a time in a
     /// scrape's name, else its modification time]
     #[arg(required = true, value_name = "FILE[@TIME]")]

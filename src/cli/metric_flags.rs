@@ -27,6 +27,9 @@ pub struct MetricFlags {
     /// For share_below: the limit, in the metric's unit
     #[arg(long, value_name = "NUMBER", requires = "metric")]
     threshold: Option<String>,
+    /// For a histogram of requests: buckets, requests or auto [default: auto, which is exact where requests cover it]
+    #[arg(long, value_name = "NAME", requires = "metric")]
+    basis: Option<String>,
     /// Give one value for the whole range
     #[arg(long, requires = "metric")]
     instant: bool,
@@ -35,13 +38,13 @@ pub struct MetricFlags {
 impl MetricFlags {
     /// The query as a panel would save it, if a metric is named.
     pub fn to_json(&self) -> Result<Option<Value>> {
-        let Self { metric: Some(metric), function, by, filters, quantile, threshold, instant } = self else {
+        let Self { metric: Some(metric), function, by, filters, quantile, threshold, basis, instant } = self else {
             return Ok(None);
         };
         let filters = filters.iter().map(|text| filter(text)).collect::<Result<Value>>()?;
         Ok(Some(json!({
             "metric": metric, "function": function, "groupBy": by, "filters": filters, "quantiles": quantile,
-            "threshold": threshold, "instant": instant,
+            "threshold": threshold, "basis": basis, "instant": instant,
         })))
     }
 }

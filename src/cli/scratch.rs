@@ -63,8 +63,17 @@ impl Scratch {
             tokio::select! { () = interrupted => {}, () = waited => {} }
         };
         let (to, job, settings) = (self.source(), self.job.clone(), self.settings.clone());
-        let collection =
-            Collection { to, access: Access::default(), job, replica: None, endpoints, log: None, interval, settings };
+        let collection = Collection {
+            to,
+            access: Access::default(),
+            job,
+            replica: None,
+            endpoints,
+            log: None,
+            otlp: None,
+            interval,
+            settings,
+        };
         let outcome = collection.run(reporter, stop).await;
         progress.finish_and_clear();
         outcome

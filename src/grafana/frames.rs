@@ -116,7 +116,10 @@ fn config<const N: usize>(options: [(&str, Option<String>); N]) -> Map<String, V
 fn value_column(name: &str, line: &Line, legend: Option<&String>, values: Float64Array) -> (Field, ArrayRef) {
     let labels: Map<String, Value> =
         line.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
-    let bounds = line.bounds.map(|bounds| format!("An estimate. The true value is {}.", bounds.write(line.unit)));
+    let bounds = line.bounds.map(|bounds| match bounds.is_exact() {
+        true => "Exact, from single requests.".to_owned(),
+        false => format!("An estimate. The true value is {}.", bounds.write(line.unit)),
+    });
     let config = config([
         ("unit", line.unit.map(Unit::grafana_id)),
         ("displayNameFromDS", legend.cloned()),

@@ -12,7 +12,7 @@ import yaml
 from command import Cli
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PAGES = ["serve", "fleet", "details", "compare"]
+PAGES = ["serve", "fleet", "details", "compare", "requests"]
 ALL = "$__all"
 
 Json = dict[str, Any]
@@ -65,7 +65,7 @@ def interpolate(query: Json, values: Variables) -> Json:
             {**each, "values": [value for text in each["values"] for value in expand(text)]}
             for each in query["filters"]
         ]
-    for field in {"threshold", "baseline"} & query.keys():
+    for field in {"threshold", "baseline", "firstTokenLimit", "perTokenLimit"} & query.keys():
         (filled[field],) = expand(query[field])
     if "rawSql" in query:
         filled["rawSql"] = _REFERENCE.sub(literals, query["rawSql"])

@@ -119,7 +119,7 @@ func (d openDashboard) resolve(t *testing.T, variable dashboardVariable) {
 		if variable.IncludeAll {
 			d.values[variable.Name] = variable.AllValue
 		}
-	case "custom":
+	case "custom", "textbox":
 		d.values[variable.Name] = fmt.Sprint(variable.Current.Value)
 	}
 }

@@ -1,4 +1,4 @@
-//! A running collection: endpoints and a log feed a queue, which one task writes to the destination.
+//! A running collection: endpoints, a log and a receiver of spans feed a queue, which one task writes to the destination.
 
 use std::path::PathBuf;
 use std::pin::pin;
@@ -20,6 +20,7 @@ use super::live_log::{LiveLog, LogSource};
 use super::queue::Queue;
 use super::replica::Replica;
 use super::report::{Reporter, Trouble, counted};
+use super::requests::receiver::{Listener, Receiver};
 use super::setting_rows;
 
 /// The queue's capacity. It holds about an hour of a serve with 1,000 series, in some 50 MB.
@@ -39,6 +40,8 @@ pub struct Collection {
     pub endpoints: Vec<String>,
     /// The log to follow, where `-` means standard input.
     pub log: Option<PathBuf>,
+    /// The address on which to receive spans.
+    pub otlp: Option<String>,
     pub interval: Duration,
     /// The settings that the user gave.
     pub settings: Vec<Setting>,
@@ -51,16 +54,21 @@ impl Collection {
         setting_rows::check_given(&self.settings, &reporter)?;
         let endpoints = Endpoint::all(&self.endpoints, &self.job, self.replica.as_deref(), self.interval)?;
         let log = self.log.as_deref().map(LogSource::new).transpose()?;
+        let listener = self.otlp.as_deref().map(Listener::bind).transpose()?;
         let destination = Destination::open(&self.to, &self.access, &reporter).await?;
 
         let queue = Arc::new(Queue::new(QUEUE_ROWS));
         let (close, closed) = watch::channel(false);
         let writer = Writer { destination, queue: Arc::clone(&queue), reporter: reporter.clone(), closed };
         let writer = tokio::spawn(writer.run(self.interval));
-        let mut scrapers: JoinSet<()> = endpoints
+        let mut sources: JoinSet<()> = endpoints
             .into_iter()
             .map(|endpoint| endpoint.scrape_forever(self.settings.clone(), Arc::clone(&queue), reporter.clone()))
             .collect();
+        let receiver = Receiver::new(replica.clone(), Arc::clone(&queue), &reporter);
+        if let Some(listener) = listener {
+            sources.spawn(Arc::clone(&receiver).serve(listener));
+        }
 
         let stopping = Arc::new(AtomicBool::new(false));
         let (log_ended, log_end) = oneshot::channel();
@@ -87,16 +95,17 @@ impl Collection {
                 timeout(LOG_GRACE, log_end).await.unwrap_or(Ok(()))
             }
             outcome = &mut log_end => {
-                if !scrapers.is_empty() {
+                if !sources.is_empty() {
                     if let Err(error) = &outcome {
-                        reporter.warn(format!("{error}; scraping goes on"));
+                        reporter.warn(format!("{error}; the other sources go on"));
                     }
                     stop.await;
                 }
                 outcome
             }
         };
-        scrapers.shutdown().await;
+        receiver.close();
+        sources.shutdown().await;
         close.send_replace(true);
         writer.await?.and(log_outcome)
     }

@@ -1,6 +1,7 @@
-//! Imports saved scrapes and logs.
+//! Imports saved scrapes, logs and requests.
 //!
-//! Every scrape is read and checked before the first row is written. Logs can be large, so they stream.
+//! Every scrape is read and checked before the first row is written. Logs can be large, so they stream. Damage in a file of
+//! requests fails the import only after all else has been written.
 
 use std::path::PathBuf;
 
@@ -9,8 +10,10 @@ use finelog_model::error::{Error, ErrorKind, Result};
 use finelog_model::series::DEFAULT_REPLICA;
 use finelog_model::time::{AbsurdTime, format_time, now_ms};
 use finelog_store::Access;
+use finelog_vllm::requests::REQUEST_ROW;
 use finelog_vllm::settings::Setting;
 use indicatif::ProgressBar;
+use itertools::Itertools;
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
 use super::import_paths::{self, InputFile};
@@ -18,7 +21,7 @@ use super::log_origin::LogEnd;
 use super::log_rows::{LineCounts, LogRows};
 use super::replica::Replica;
 use super::report::{Flaw, Reporter, counted};
-use super::row::Row;
+use super::row::{Kind, Row};
 use super::saved_file::{self, Content, LogFile};
 use super::saved_scrapes::{self, FileTimes, SavedScrape};
 use super::series::SeriesPool;
@@ -45,6 +48,15 @@ struct SavedLog {
     end: LogEnd,
 }
 
+#[derive(Default)]
+struct Opened {
+    scrapes: Vec<SavedScrape>,
+    logs: Vec<SavedLog>,
+    /// The rows of each file of requests, or table of a profile.
+    records: Vec<Vec<Row>>,
+    damage: Vec<Error>,
+}
+
 impl Import {
     /// Imports the files. The position of `progress` counts the bytes read, and its message the rows written.
     pub async fn run(self, reporter: &Reporter, progress: &ProgressBar) -> Result<()> {
@@ -62,7 +74,7 @@ impl Import {
         setting_rows::check_given(&self.settings, reporter)?;
         let files = import_paths::expand(&self.files, reporter)?;
         progress.set_length(files.iter().filter_map(|file| Some(file.path.metadata().ok()?.len())).sum());
-        let (scrapes, logs) = open_files(&files, reporter, progress)?;
+        let Opened { scrapes, logs, records, damage } = open_files(&files, &replica, reporter, progress)?;
         reporter.release();
         let destination = Destination::open(&self.to, &self.access, reporter).await?;
         let mut output =
@@ -76,6 +88,17 @@ impl Import {
         }
         output.flush().await?;
         let (mut steps, mut statuses, mut malformed) = (0, 0, 0);
+        let (mut requests, mut levels) = (0, 0);
+        for row in records.into_iter().flatten() {
+            *match (row.kind, &*row.name) {
+                (Kind::Event, name) if name == REQUEST_ROW[2] => &mut requests,
+                (Kind::Event, _) => &mut steps,
+                _ => &mut levels,
+            } += 1;
+            output.rows.push(row);
+            output.flush_if_full().await?;
+        }
+        output.flush().await?;
         for log in logs {
             let counts = output.add_log(log, replica.clone(), &self.settings).await?;
             (steps, statuses, malformed) =
@@ -88,10 +111,12 @@ impl Import {
             reporter.warn(format!("skipped {} in all", counted(malformed, "malformed step")));
         }
         let (first, last) = times.unwrap_or_default();
-        Ok(format!(
+        let others = [(statuses, "status line"), (requests, "request"), (levels, "profile sample")];
+        let others = others.into_iter().filter(|(count, _)| *count > 0);
+        let imported = format!(
             "imported {}{} and {}, from {} to {}: wrote {}{}",
             counted(scrapes.len() as u64, "scrape"),
-            if statuses > 0 { format!(", {}", counted(statuses, "status line")) } else { String::new() },
+            others.map(|(count, noun)| format!(", {}", counted(count, noun))).join(""),
             counted(steps, "step"),
             format_time(first),
             format_time(last),
@@ -101,16 +126,23 @@ impl Import {
             } else {
                 String::new()
             }
-        ))
+        );
+        match first_of(&damage) {
+            Some(error) => Err(Error::new(error.kind(), format!("{error}; of the rest, {imported}"))),
+            None => Ok(imported),
+        }
     }
 }
 
-fn open_files(
-    files: &[InputFile],
-    reporter: &Reporter,
-    progress: &ProgressBar,
-) -> Result<(Vec<SavedScrape>, Vec<SavedLog>)> {
-    let (mut scrapes, mut logs, mut pool) = (Vec::new(), Vec::new(), SeriesPool::default());
+fn first_of(damage: &[Error]) -> Option<Error> {
+    let (first, more) = damage.split_first()?;
+    let more = (!more.is_empty()).then(|| format!(" ({} had errors too)", counted(more.len() as u64, "more file")));
+    Some(Error::new(first.kind(), format!("{first}{}", more.unwrap_or_default())))
+}
+
+fn open_files(files: &[InputFile], replica: &Replica, reporter: &Reporter, progress: &ProgressBar) -> Result<Opened> {
+    let (mut opened, mut pool) = (Opened::default(), SeriesPool::default());
+    let Opened { scrapes, logs, records, damage } = &mut opened;
     for &InputFile { ref path, given_ms, is_found } in files {
         let name = path.display().to_string();
         let (reporter, in_file) = (reporter.about(&name), |error: Error| error.within(path.display()));
@@ -140,9 +172,21 @@ fn open_files(
                 }
                 logs.push(SavedLog { name, file, end: given_ms.map_or(LogEnd::Modified(modified_ms), LogEnd::Given) });
             }
+            (Content::Requests(format, bytes), _) => {
+                match bytes.and_then(|bytes| format.read(&bytes, replica, given_ms)) {
+                    Ok(found) => {
+                        for (flaw, message) in &found.warnings {
+                            reporter.warn_of(*flaw, message);
+                        }
+                        damage.extend(found.damage().map(in_file));
+                        records.push(found.rows);
+                    }
+                    Err(error) => damage.push(in_file(error)),
+                }
+            }
             (Content::Nothing, _) => reporter.warn_of(
                 Flaw::NoContent,
-                "skipped, since it has neither metrics nor vLLM's status lines, steps or settings",
+                "skipped, since it has neither metrics nor vLLM's status lines, steps, settings or requests",
             ),
             (Content::Other(advice), _) if is_found => {
                 reporter.warn_of(Flaw::OtherFormat, format!("skipped, since {advice}"))
@@ -150,21 +194,27 @@ fn open_files(
             (Content::Other(advice), _) => return Err(in_file(Error::invalid(advice))),
         }
     }
-    if logs.is_empty() && scrapes.iter().all(|saved| saved.scrape.samples.is_empty()) {
-        return Err(Error::invalid(
-            "nothing to import: give saved /metrics pages of vLLM or Ray, \
-             or a log with vLLM's status lines (`Avg prompt throughput: ...`) or those of --enable-logging-iteration-details",
-        ));
+    if logs.is_empty()
+        && records.iter().all(Vec::is_empty)
+        && scrapes.iter().all(|saved| saved.scrape.samples.is_empty())
+    {
+        return Err(first_of(damage).unwrap_or_else(|| {
+            Error::invalid(
+                "nothing to import: give saved /metrics pages of vLLM or Ray, \
+                 a log with vLLM's status lines (`Avg prompt throughput: ...`) or those of --enable-logging-iteration-details, \
+                 or requests from spans, a benchmark's results or msServiceProfiler",
+            )
+        }));
     }
-    if let Some(warning) = saved_scrapes::order(&mut scrapes)? {
+    if let Some(warning) = saved_scrapes::order(scrapes)? {
         reporter.warn(warning);
     }
     // Of a log that was rotated, only the first file has the lines in which a replica says its name.
     let named: Vec<_> = logs.iter().map(|log| log.file.replicas.clone()).collect();
-    for log in &mut logs {
+    for log in logs {
         log.file.replicas.fill_from(&named);
     }
-    Ok((scrapes, logs))
+    Ok(opened)
 }
 
 /// An early time is only warned of, since `a@0 b@60000` gives the right rates. A time far ahead is never meant.

@@ -1,4 +1,4 @@
-//! Scrapes and logs to telemetry rows. The only code that writes to a store.
+//! Scrapes, logs and single requests to telemetry rows. The only code that writes to a store.
 //!
 //! ```text
 //!  endpoint ─┐  exposition, scrape ─> snapshots ─┐  queue   ┌─> directory ─> segment
@@ -7,7 +7,7 @@
 //! ```
 //!
 //! `log_rows` reads three kinds of line: `iteration` into `steps`, `status` into `status_rows`, and `settings_line` into
-//! `setting_rows`.
+//! `setting_rows`. `requests` makes rows of spans, of benchmarks' results and of profiles.
 //! `collection` and `import` join these parts, for sources that are running and for files.
 
 mod address;
@@ -31,6 +31,7 @@ mod queue;
 mod ray_replicas;
 mod replica;
 mod report;
+mod requests;
 mod row;
 mod saved_file;
 mod saved_scrapes;

@@ -51,18 +51,19 @@ impl<Zone: TimeZone> Clock<Zone> {
         Some(match time.name("zone").map(|zone| zone.as_str()) {
             Some("Z") => written.and_utc().timestamp_millis(),
             Some(zone) => at_offset(written, zone.parse().ok()?),
-            None => self.in_zone(written),
+            None => in_zone(&self.zone, written, self.previous_ms),
         })
     }
+}
 
-    fn in_zone(&self, written: NaiveDateTime) -> i64 {
-        let readings = self.zone.from_local_datetime(&written).map(|time| time.timestamp_millis());
-        match readings.earliest().zip(readings.latest()).map(|(a, b)| (a.min(b), a.max(b))) {
-            Some((first, second)) if self.previous_ms.is_some_and(|previous| first < previous - 60_000) => second,
-            Some((first, _)) => first,
-            // This time is in the hour that is skipped when summer time begins, so it has no reading of its own.
-            None => at_offset(written, self.zone.offset_from_utc_datetime(&written).fix()),
-        }
+/// The moment that was `written` in `zone`. `previous_ms` settles the hour that occurs twice.
+pub fn in_zone(zone: &impl TimeZone, written: NaiveDateTime, previous_ms: Option<i64>) -> i64 {
+    let readings = zone.from_local_datetime(&written).map(|time| time.timestamp_millis());
+    match readings.earliest().zip(readings.latest()).map(|(a, b)| (a.min(b), a.max(b))) {
+        Some((first, second)) if previous_ms.is_some_and(|previous| first < previous - 60_000) => second,
+        Some((first, _)) => first,
+        // This time is in the hour that is skipped when summer time begins, so it has no reading of its own.
+        None => at_offset(written, zone.offset_from_utc_datetime(&written).fix()),
     }
 }
 

@@ -13,6 +13,7 @@ static NO_BATCH: LazyLock<Arc<str>> = LazyLock::new(|| "".into());
 
 #[derive(Debug, Clone)]
 pub struct Replica {
+    job: Arc<str>,
     resource_json: Arc<str>,
 }
 
@@ -27,7 +28,12 @@ impl Replica {
         if task.len() > MAX_TEXT_BYTES {
             return Err(Error::invalid(format!("--job and --replica must be under {MAX_TEXT_BYTES} bytes together")));
         }
-        Ok(Self { resource_json: labels_json([("job_id", job), ("run_id", job), ("task_id", &task)]) })
+        Ok(Self { job: job.into(), resource_json: labels_json([("job_id", job), ("run_id", job), ("task_id", &task)]) })
+    }
+
+    /// Another replica of the same job.
+    pub fn sibling(&self, replica: &str) -> Result<Self> {
+        Self::new(&self.job, replica)
     }
 
     /// A row of this replica with neither a value nor a batch yet.

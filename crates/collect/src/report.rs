@@ -15,12 +15,16 @@ pub enum Flaw {
     MetricsInLog,
     MixedServes,
     NoContent,
+    NoStartTimes,
     NoVllmMetrics,
     OtherFormat,
     OverlongLine,
     OversizedSample,
     ReturningWorker,
     Subdirectory,
+    UnfinishedRequests,
+    UnusedTime,
+    WarmUp,
 }
 
 /// The first warning of one kind, and how many more subjects had that flaw.

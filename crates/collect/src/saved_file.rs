@@ -1,4 +1,4 @@
-//! Opens a saved file, plain or gzipped, and tells from its content whether it is a scrape or a log.
+//! Opens a saved file, plain or gzipped, and tells from its content whether it is a scrape, a log or a file of requests.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,10 +13,13 @@ use indicatif::ProgressBar;
 
 use super::lines::{Line, Lines};
 use super::ray_replicas::RayReplicas;
+use super::requests::saved::{Format, HEAD_BYTES, MAX_FILE_BYTES};
 use super::scrape::{Page, PageReader};
 use super::series::SeriesPool;
 use super::{iteration, settings_line, status};
 
+/// Enough of a file to tell an archive by.
+const START_BYTES: u64 = 512;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// At most this much of a log is kept in memory, from its first settings on, while its replicas' names are looked for.
@@ -34,6 +37,8 @@ const OTHER_FORMATS: [(&[u8], &str); 5] = [
 pub enum Content {
     Scrapes(Page),
     Log(LogFile),
+    /// The file's bytes, or why they cannot be had.
+    Requests(Format, Result<Vec<u8>>),
     /// The file has no metrics and no line that a log is read for, like a log from a quiet hour.
     Nothing,
     /// The file is in a format that is not read. The text says what to do with it.
@@ -68,11 +73,15 @@ pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Resul
     let modified = metadata.modified().map_err(cannot_read)?.duration_since(UNIX_EPOCH).unwrap_or_default();
     let modified_ms = modified.as_millis() as i64;
 
-    let (start, stream) = unpack(Box::new(progress.wrap_read(file)))?;
+    let (start, stream) = unpack(Box::new(progress.wrap_read(file)));
     if let Some(advice) = other_format(&start) {
         return Ok((Content::Other(advice), modified_ms));
     }
-    let mut lines = FileLines { text: decode(&start, stream)?, lines: Lines::default() };
+    let (head, text) = peek(decode(&start, stream)?, HEAD_BYTES);
+    if let Some(format) = Format::of(&head) {
+        return Ok((Content::Requests(format, whole(text)), modified_ms));
+    }
+    let mut lines = FileLines { text, lines: Lines::default() };
     let (mut reader, mut replicas) = (PageReader::default(), RayReplicas::default());
     // Whether the file is meant as a scrape, so that what is wrong with it is worth an error.
     let mut meant = false;
@@ -127,9 +136,22 @@ impl FileLines {
 }
 
 /// Unpacks the stream if it is gzipped. Returns its first bytes, and a stream that still begins with them.
-fn unpack(stream: Stream) -> Result<(Vec<u8>, Stream)> {
-    let (start, stream) = peek(stream)?;
-    if start.starts_with(GZIP_MAGIC) { peek(Box::new(MultiGzDecoder::new(stream))) } else { Ok((start, stream)) }
+fn unpack(stream: Stream) -> (Vec<u8>, Stream) {
+    match peek(stream, START_BYTES) {
+        (start, stream) if start.starts_with(GZIP_MAGIC) => peek(Box::new(MultiGzDecoder::new(stream)), START_BYTES),
+        plain => plain,
+    }
+}
+
+fn whole(stream: Stream) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if stream.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(cannot_read)? as u64 > MAX_FILE_BYTES {
+        return Err(Error::limit(format!(
+            "it is over the limit of {} GiB when unpacked: split it",
+            MAX_FILE_BYTES >> 30
+        )));
+    }
+    Ok(bytes)
 }
 
 fn other_format(start: &[u8]) -> Option<&'static str> {
@@ -153,11 +175,21 @@ fn decode(start: &[u8], mut stream: Stream) -> Result<Stream> {
     Ok(Box::new(Cursor::new(String::from_utf16_lossy(&units))))
 }
 
-/// Returns the stream's first bytes, and a stream that still begins with them.
-fn peek(mut stream: Stream) -> Result<(Vec<u8>, Stream)> {
+/// Returns the stream's first bytes, and a stream that still begins with them. An error keeps its place after them.
+fn peek(mut stream: Stream, length: u64) -> (Vec<u8>, Stream) {
     let mut start = Vec::new();
-    stream.by_ref().take(512).read_to_end(&mut start).map_err(cannot_read)?;
-    Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
+    if let Err(error) = stream.by_ref().take(length).read_to_end(&mut start) {
+        stream = Box::new(Failing(error));
+    }
+    (start.clone(), Box::new(Cursor::new(start).chain(stream)))
+}
+
+struct Failing(io::Error);
+
+impl Read for Failing {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::Error::new(self.0.kind(), self.0.to_string()))
+    }
 }
 
 fn cannot_read(cause: io::Error) -> Error {

@@ -14,7 +14,7 @@ use finelog_vllm::catalogue::{self, HEARTBEAT};
 use itertools::Itertools;
 
 use crate::context::Context;
-use crate::inventory::{metrics, sightings};
+use crate::inventory::{metrics, request_sightings, sightings};
 
 /// A hint is not worth a long search of a large store.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -80,7 +80,8 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
     let logged = catalogue::logged_name(HEARTBEAT).unwrap_or(HEARTBEAT);
     if !sightings(context, Some(logged), filters, range).await?.is_empty() {
         return Ok(
-            " The serve has only its log's status lines, which do not give this. Scrape its /metrics too.".into()
+            " The serve has only its log's status lines or a profile, which do not give this. Scrape its /metrics too."
+                .into(),
         );
     }
     for name in [metric, HEARTBEAT, logged].into_iter().dedup() {
@@ -93,6 +94,12 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
         } else if !sightings.is_empty() {
             return Ok(" There is a gap in its telemetry.".into());
         }
+    }
+    let requests = request_sightings(context, filters, TimeRange::ALL).await.unwrap_or_default();
+    if requests.iter().any(|seen| seen.series.matches(filters)) {
+        let only =
+            || " The serve has only single requests, which do not give this here. Scrape its /metrics too.".into();
+        return Ok(seen_outside(&requests, range).map_or_else(only, |when| format!(" The selection was {when}.")));
     }
     if filters.is_empty() {
         return Ok(" The store has none.".into());

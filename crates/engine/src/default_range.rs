@@ -1,7 +1,6 @@
 //! The range of a query that was given none: all the rows of the tables that it reads.
 
 use finelog_model::error::Result;
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
 use finelog_model::notice::Notice;
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::Macros;
@@ -10,7 +9,7 @@ use finelog_store::schema::TELEMETRY_TABLE;
 use itertools::Itertools;
 
 use crate::context::Context;
-use crate::expansion::stored_tables;
+use crate::expansion::{stored_tables, views};
 use crate::request::{Query, SqlQuery};
 
 #[derive(Debug, Clone)]
@@ -65,12 +64,13 @@ async fn vllm_spans(context: &Context) -> Result<Spans> {
 async fn of_sql(context: &Context, query: &SqlQuery) -> Result<DefaultRange> {
     let expanded = Macros { range: TimeRange::ALL, step: Step::MINUTE, ad_hoc_filters: &[] }.expand(&query.raw_sql)?;
     let statement = expanded.parse()?;
+    let views = views(context, &statement, query).await?;
     let reads = |names: &[&str]| statement.described.is_none() && statement.tables().any(|name| names.contains(&name));
     // On a server, finding a table's span can cost more than the query.
-    if !expanded.uses_range && query.with.is_empty() && !reads(&[DELTAS_VIEW, STEPS_VIEW]) {
+    if !expanded.uses_range && query.with.is_empty() && !reads(&views) {
         return Ok(DefaultRange::ALL);
     }
-    let reads_series = !query.with.is_empty() || reads(&[DELTAS_VIEW, STEPS_VIEW]);
+    let reads_series = !query.with.is_empty() || reads(&views);
     let mut spans = if reads_series { vllm_spans(context).await? } else { Vec::new() };
     let mut tables = stored_tables(context, &statement, query).await?;
     if !reads_series && reads(&[TELEMETRY_TABLE]) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use finelog_metric::{MetricQuery, Plan, Purpose, translate};
 use finelog_model::error::{Error, ErrorKind, Result};
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::{DELTAS_VIEW, REQUESTS_VIEW, STEPS_VIEW, VIEWS};
 use finelog_model::labels::Filter;
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::{Expansion, Macros, Statement, Views};
@@ -16,12 +16,14 @@ use crate::request::SqlQuery;
 
 const MAX_INPUTS: usize = 64;
 
-/// The names that read the tables which hold vLLM's rows.
-pub const VLLM_NAMES: [&str; 3] = [DELTAS_VIEW, STEPS_VIEW, TELEMETRY_TABLE];
+/// The names that always read the tables which hold vLLM's rows.
+const VLLM_NAMES: [&str; 3] = [DELTAS_VIEW, STEPS_VIEW, TELEMETRY_TABLE];
 
 /// A user's SQL, with its macros expanded and its tables found.
 pub struct UserSql {
     pub statement: Statement,
+    /// The views that nothing else of the same name hides.
+    pub views: Vec<&'static str>,
     /// What `telemetry_v1` stands for, if the statement reads it.
     pub vllm_table: String,
     /// The relation that the views read, if the statement reads one.
@@ -41,8 +43,9 @@ impl UserSql {
         if statement.tables().any(|name| name == TELEMETRY_TABLE) {
             vllm_table = context.snapshot().telemetry(&context.budget).await?.name;
         }
+        let views = views(context, &statement, query).await?;
         // A view has the same columns whatever the store holds.
-        if statement.described.is_none() && statement.tables().any(|name| [DELTAS_VIEW, STEPS_VIEW].contains(&name)) {
+        if statement.described.is_none() && statement.tables().any(|name| views.contains(&name)) {
             vllm_rows = context.snapshot().vllm_tables(&context.budget).await?.relation();
         }
         let mut telemetry_tables = BTreeSet::new();
@@ -51,7 +54,7 @@ impl UserSql {
             telemetry_tables
                 .extend(tables.filter(|table| table.descriptor.kind == TableKind::Telemetry).map(|table| table.name));
         }
-        Ok(Self { statement, vllm_table, vllm_rows, telemetry_tables, filters, range })
+        Ok(Self { statement, views, vllm_table, vllm_rows, telemetry_tables, filters, range })
     }
 
     /// The SQL for a place that is given the answers of the `with` queries as tables.
@@ -73,10 +76,11 @@ impl UserSql {
     }
 
     fn expand(&self, context: &Context, views: Views, subqueries: &BTreeMap<String, String>) -> Result<String> {
-        let Self { statement, vllm_table, vllm_rows, telemetry_tables, filters, range } = self;
+        let Self { statement, vllm_table, vllm_rows, telemetry_tables, filters, range, .. } = self;
         let lookback_ms = context.shared.lookback_ms;
         Expansion {
             views,
+            hides_requests: !self.views.contains(&REQUESTS_VIEW),
             table: vllm_table,
             vllm_rows,
             telemetry_tables,
@@ -89,12 +93,19 @@ impl UserSql {
     }
 }
 
+/// The views that `statement` can read.
+pub async fn views(context: &Context, statement: &Statement, query: &SqlQuery) -> Result<Vec<&'static str>> {
+    let is_hidden = statement.tables().any(|name| name == REQUESTS_VIEW)
+        && (query.with.contains_key(REQUESTS_VIEW) || context.snapshot().hides_view(REQUESTS_VIEW).await?);
+    Ok(VIEWS.into_iter().filter(|view| !is_hidden || *view != REQUESTS_VIEW).collect())
+}
+
 /// The stored tables that `statement` reads under their own names.
 pub async fn stored_tables(context: &Context, statement: &Statement, query: &SqlQuery) -> Result<Vec<Table>> {
     let names: BTreeSet<&str> = statement.tables().collect();
-    let mut tables = Vec::new();
+    let (mut tables, views) = (Vec::new(), views(context, statement, query).await?);
     for name in names {
-        if VLLM_NAMES.contains(&name) || query.with.contains_key(name) {
+        if name == TELEMETRY_TABLE || views.contains(&name) || query.with.contains_key(name) {
             continue;
         }
         match context.snapshot().table(name, &context.budget).await {
@@ -134,6 +145,7 @@ pub async fn of_own_sql(context: &Context, sql: String, filters: &[Filter], rang
     statement.demands(filters);
     let expansion = Expansion {
         views: Views::Plain,
+        hides_requests: false,
         table: TELEMETRY_TABLE,
         vllm_rows: &vllm_rows,
         telemetry_tables: &BTreeSet::new(),

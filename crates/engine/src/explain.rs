@@ -24,6 +24,8 @@ const CADENCE_SPAN_MS: i64 = 6 * 3_600_000;
 const ASSUMED: &str =
     "-- The range is too large to look through, so the metric's type and the step may differ in the query itself.\n";
 
+const ESTIMATED: &str = "-- The query itself uses single requests, which SQL cannot select by these labels. This is the estimate from buckets.\n";
+
 /// A query as SQL.
 #[derive(Debug, serde::Serialize)]
 pub struct Explanation {
@@ -38,8 +40,8 @@ pub async fn run(context: &Context, request: &Request) -> Result<Explanation> {
     let (range, step) = (request.range, request.step);
     match &request.query {
         Query::Metric(query) => {
-            let (plan, is_assumed) = plan(context, query, range, step).await?;
-            let comment = if is_assumed { ASSUMED } else { "" }.to_owned();
+            let (plan, comment) = plan(context, query, range, step).await?;
+            let comment = comment.to_owned();
             let reading = translate(&plan, Purpose::Reading, "");
             Ok(Explanation {
                 sql: comment.clone() + &translate(&plan, Purpose::Editing { panel_step: step }, ""),
@@ -60,9 +62,9 @@ async fn portable(context: &Context, query: &SqlQuery, range: TimeRange, step: S
     let (mut plans, mut comment) = (Vec::new(), "");
     for (name, input) in expansion::inputs(query)? {
         let planned = plan(context, &input, range, step).await;
-        let (plan, is_assumed) = planned.map_err(|error| error.within(format!("with {name}")))?;
+        let (plan, own_comment) = planned.map_err(|error| error.within(format!("with {name}")))?;
         plans.push((name, plan));
-        comment = if is_assumed { ASSUMED } else { comment };
+        comment = comment.max(own_comment);
     }
     let shared = plans.iter().filter_map(|(_, plan)| plan.step).max().unwrap_or(step);
     for (_, plan) in &mut plans {
@@ -73,9 +75,26 @@ async fn portable(context: &Context, query: &SqlQuery, range: TimeRange, step: S
     Ok(format!("{comment}{sql}"))
 }
 
-/// The query's plan, and whether any of it had to be assumed.
-async fn plan(context: &Context, query: &MetricQuery, range: TimeRange, step: Step) -> Result<(Plan, bool)> {
+/// The query's plan, and a comment on how it may differ from the query.
+async fn plan(context: &Context, query: &MetricQuery, range: TimeRange, step: Step) -> Result<(Plan, &'static str)> {
     let question = Question::new(context, query, range, step, Widening::ToCadence)?;
+    let comment = match patiently(question.requests(context)).await? {
+        Some(Some((selection, wanted, plan))) if wanted.insists() || !selection.groups.is_empty() => {
+            // A SQL query's filters test the rows' own labels.
+            if selection.filters_need_no_metrics && (wanted.insists() || selection.is_whole()) {
+                return Ok((plan, ""));
+            }
+            ESTIMATED
+        }
+        Some(_) => "",
+        None => ASSUMED,
+    };
+    let (plan, is_assumed) = of_samples(context, &question, range).await?;
+    Ok((plan, if is_assumed { ASSUMED } else { comment }))
+}
+
+/// The plan that reads samples, and whether any of it had to be assumed.
+async fn of_samples(context: &Context, question: &Question<'_>, range: TimeRange) -> Result<(Plan, bool)> {
     let seen = patiently(sightings(context, Some(&question.metric), question.filters(), question.scan())).await?;
     let forms: BTreeSet<_> = form::forms(seen.iter().flatten().map(|sighting| &sighting.series), &question.metric);
     let mut plan = question.plan(context, &forms).await?;

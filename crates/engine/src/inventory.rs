@@ -8,11 +8,12 @@ use finelog_metric::plan::row_names;
 use finelog_metric::{Aggregation, Form, Function, form};
 use finelog_model::answer::{Answer, Body};
 use finelog_model::error::{Error, Result};
-use finelog_model::labels::Filter;
+use finelog_model::labels::{Filter, required_values};
 use finelog_model::read::{Selector, SeriesReader, Sighting};
 use finelog_model::time::TimeRange;
 use finelog_model::unit::Unit;
-use finelog_vllm::catalogue::{self, MetricType};
+use finelog_vllm::catalogue::{self, HEARTBEAT, MetricType};
+use finelog_vllm::requests::{OBSERVER, Quantity};
 use finelog_vllm::{settings, spelling};
 use serde::Serialize;
 
@@ -45,11 +46,24 @@ pub async fn sightings(
     Ok(sightings)
 }
 
+/// When the requests of the jobs that `filters` select ended. No other filter is applied, but that on the observer.
+pub async fn request_sightings(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Vec<Sighting>> {
+    let mut sightings =
+        context.reader.list_requests(required_values(filters, "job_id"), range, &context.budget).await?;
+    let own = || filters.iter().filter(|filter| ["cluster", "job_id", OBSERVER].contains(&filter.key.as_str()));
+    sightings.retain(|seen| seen.series.matches(own()));
+    Ok(sightings)
+}
+
 pub async fn metrics(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
     let sightings = sightings(context, None, filters, range).await?;
     let mut forms: BTreeMap<&str, BTreeSet<Form>> = BTreeMap::new();
     for series in sightings.iter().map(|seen| &seen.series) {
         forms.entry(series.family()).or_default().extend(Form::of(series, series.family()));
+    }
+    let lacking = Quantity::OF_HISTOGRAMS.into_iter().filter(|(name, _)| !forms.contains_key(name)).collect::<Vec<_>>();
+    if !lacking.is_empty() && !request_sightings(context, filters, range).await?.is_empty() {
+        forms.extend(lacking.into_iter().map(|(name, _)| (name, [Form::Observations].into())));
     }
     let entry = |(name, forms): (&str, BTreeSet<Form>)| {
         let functions = form::functions(&forms);
@@ -76,6 +90,16 @@ async fn selected(context: &Context, query: &LabelValuesQuery, range: TimeRange)
         let scraped: BTreeSet<&str> = seen.iter().map(|seen| seen.series.label("job_id")).collect();
         logged.retain(|seen| !scraped.contains(seen.series.label("job_id")));
         seen.append(&mut logged);
+    }
+    // So do requests. They alone have an observer.
+    if metric.is_empty() || metric == HEARTBEAT || Quantity::of_metric(&metric).is_some() {
+        let mut requests = request_sightings(context, &query.filters, range).await?;
+        let known: BTreeSet<&str> = seen.iter().map(|seen| seen.series.label("job_id")).collect();
+        let is_alone =
+            |seen: &Sighting| !known.contains(seen.series.label("job_id")) && seen.series.matches(&query.filters);
+        requests
+            .retain(|seen| query.key == OBSERVER || (query.key.is_empty() && metric != HEARTBEAT) || is_alone(seen));
+        seen.append(&mut requests);
     }
     Ok(seen)
 }

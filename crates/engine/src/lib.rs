@@ -22,6 +22,7 @@ mod metric_query;
 mod origin;
 mod pivot;
 mod request;
+mod requests;
 mod route;
 pub mod saved;
 mod serve_settings;

@@ -59,8 +59,9 @@ pub fn notice(metric: &str) -> Notice {
         "prompt_tokens_total" => " They leave out cached tokens.",
         _ => "",
     };
-    let text =
-        format!("Where there are no scrapes, {metric} comes from the log's status lines, as {LOG_PREFIX}{metric}.");
+    let text = format!(
+        "Where there are no scrapes, {metric} comes from the log's status lines or a profile, as {LOG_PREFIX}{metric}."
+    );
     Notice::new(Code::FromLog, text + caveat)
 }
 

@@ -1,9 +1,10 @@
 //! Answers a metric query: finds its metric's form, plans it, computes it, and says what to know about the answer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use finelog_metric::{
-    BareLines, Form, Input, MetricQuery, Plan, Purpose, Survey, double_counting, form, legend, plan, tally, translate,
+    BareLines, Basis, Form, Function, Input, MetricQuery, Plan, Purpose, RequestRows, Survey, double_counting, form,
+    legend, plan, tally, translate,
 };
 use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::budget::Reservation;
@@ -15,10 +16,12 @@ use finelog_model::read::SeriesReader;
 use finelog_model::time::{Step, TimeRange, format_duration};
 use finelog_sql::{Rows, Views};
 use finelog_vllm::catalogue;
+use finelog_vllm::requests::Quantity;
 use futures::FutureExt;
 
 use crate::context::Context;
 use crate::logged::{self, Logged};
+use crate::requests::{self, Selection, Wanted, exact};
 use crate::route::{Place, Reads};
 use crate::{absence, expansion};
 
@@ -45,6 +48,8 @@ pub struct Evaluated {
     pub plan: Plan,
     pub lines: BareLines,
     pub notices: Vec<Notice>,
+    /// The observer of each group that is computed from single requests.
+    pub observers: BTreeMap<Vec<String>, String>,
     /// Why the answer is empty, if the samples in the range tell.
     why_empty: Option<Notice>,
     /// Pays for `lines`.
@@ -56,6 +61,9 @@ impl Evaluated {
         match &self.why_empty {
             _ if !self.lines.lines.is_empty() => Ok(None),
             Some(notice) => Ok(Some(notice.clone())),
+            None if self.plan.requests.is_some() => {
+                Ok(Some(requests::why_none(context, &self.plan.filters, self.plan.range).await))
+            }
             None => absence::explain(context, &self.plan.metric, &self.plan.filters, self.plan.range).await.map(Some),
         }
     }
@@ -127,8 +135,77 @@ impl<'a> Question<'a> {
         }
     }
 
-    /// A serve, or the whole selection, that has no line from scrapes gets one from its log.
+    fn step_notice(&self) -> Option<Notice> {
+        let text = format!(
+            "The step was widened to {} to stay within {MAX_POINTS} points.",
+            format_duration(self.step().ms())
+        );
+        (!self.query.instant && self.step() != self.asked_step).then(|| Notice::new(Code::StepWidened, text))
+    }
+
+    /// The requests that would stand in for the metric's buckets, with the plan of their lines. `None` if none may.
+    pub async fn requests(&self, context: &Context) -> Result<Option<(Selection, Wanted<'_>, Plan)>> {
+        let MetricQuery { basis, function, filters, group_by, .. } = self.query;
+        let Some(quantity) = Quantity::of_metric(&self.metric) else {
+            let names = Quantity::OF_HISTOGRAMS.map(|(name, _)| name).join(", ");
+            let text = format!("single requests do not give {}: the basis `requests` suits {names}", self.metric);
+            return if *basis == Basis::Requests { Err(Error::invalid(text)) } else { Ok(None) };
+        };
+        if *basis == Basis::Buckets || function.is_some_and(|own| !Form::Observations.functions().contains(&own)) {
+            return Ok(None);
+        }
+        let mut plan = self.plan(context, &[Form::Observations].into()).await?;
+        let histogram = Some(self.metric.as_str());
+        let wanted = Wanted { filters, group_by, range: self.range, basis: *basis, quantity, histogram };
+        let mut selection = Wanted { group_by: &plan.group_by, ..wanted }.select(context).await?;
+        // A histogram's own buckets are as exact as requests would be, and finer.
+        if *function == Some(Function::Heatmap) && !wanted.insists() && !selection.scraped.is_empty() {
+            selection = Selection::default();
+        }
+        plan.requests = Some(RequestRows { quantity, choice: selection.choice(), others: None });
+        Ok(Some((selection, wanted, plan)))
+    }
+
+    /// Each group comes from single requests if they cover it, and else from samples.
     pub async fn evaluate(&self, context: &Context) -> Result<Evaluated> {
+        let Some((selection, wanted, mut plan)) = self.requests(context).boxed().await? else {
+            return self.of_samples(context).await;
+        };
+        let (mut notices, mut others) = (selection.notices(), BareLines::default());
+        if wanted.insists() || selection.is_whole() {
+            notices.extend(plan.unused_options(self.query).into_iter().chain(self.step_notice()));
+        } else {
+            let mut sampled = self.of_samples(context).await?;
+            sampled.notices.append(&mut notices);
+            if selection.groups.is_empty() {
+                return Ok(sampled);
+            }
+            (plan.step, notices, others) = (sampled.plan.step, sampled.notices, sampled.lines);
+            others.lines.retain(|line| !selection.groups.contains_key(&line.labels[..plan.group_by.len()]));
+            if let Some(rows) = plan.requests.as_mut().filter(|_| !others.lines.is_empty()) {
+                rows.others = Some(Box::new(sampled.plan));
+            }
+        }
+        let mut lines = exact::lines(&selection, &plan, wanted.quantity, &context.budget).await?;
+        lines.lines.append(&mut others.lines);
+        others.bounds.append(&mut lines.bounds);
+        lines.bounds = others.bounds;
+        lines.sort(&plan);
+        context.budget.limits().check_answer(lines.lines.len(), lines.points())?;
+        notices.extend(exact::unknown(&selection, wanted.quantity));
+        let observers = selection.groups.into_iter().map(|(group, seen)| (group, seen.observer)).collect();
+        Ok(Evaluated {
+            memory: context.budget.reserve(lines.bytes())?,
+            plan,
+            lines,
+            notices,
+            observers,
+            why_empty: None,
+        })
+    }
+
+    /// A serve, or the whole selection, that has no line from scrapes gets one from its log.
+    async fn of_samples(&self, context: &Context) -> Result<Evaluated> {
         let mut scraped = self.of_scrapes(context).await?;
         let is_empty = scraped.lines.lines.is_empty();
         if !is_empty && !scraped.plan.group_by.iter().any(|key| key == "job_id") {
@@ -162,7 +239,14 @@ impl<'a> Question<'a> {
         lines.sort(&plan);
         context.budget.limits().check_answer(lines.lines.len(), lines.points())?;
         let (plan, memory) = (Plan { metric: stored_name.to_owned(), ..plan }, context.budget.reserve(lines.bytes())?);
-        let evaluated = Evaluated { plan, lines, notices: vec![logged::notice(&self.metric)], why_empty: None, memory };
+        let evaluated = Evaluated {
+            plan,
+            lines,
+            notices: vec![logged::notice(&self.metric)],
+            observers: BTreeMap::new(),
+            why_empty: None,
+            memory,
+        };
         Ok(Some(evaluated).filter(|evaluated| !evaluated.lines.lines.is_empty()))
     }
 
@@ -180,15 +264,9 @@ impl<'a> Question<'a> {
         let counted_twice = double_counting::check(&context.reader, &plan, &survey, &context.budget);
         notices.extend(absence::patiently(counted_twice).await?.flatten());
         notices.extend(lines.caveats.notices(&self.metric));
-        if plan.step.is_some() && self.step() != self.asked_step {
-            let step = format_duration(self.step().ms());
-            notices.push(Notice::new(
-                Code::StepWidened,
-                format!("The step was widened to {step} to stay within {MAX_POINTS} points."),
-            ));
-        }
+        notices.extend(self.step_notice());
         let memory = context.budget.reserve(lines.bytes())?;
-        Ok(Evaluated { why_empty: survey.why_empty(&plan), plan, lines, notices, memory })
+        Ok(Evaluated { why_empty: survey.why_empty(&plan), plan, lines, notices, observers: BTreeMap::new(), memory })
     }
 
     async fn fold(&self, context: &Context, reader: &dyn SeriesReader) -> Result<(Plan, Survey, BareLines)> {

@@ -1,10 +1,12 @@
 //! Gives the answer of generated SQL what only its metric query knows: its name, its unit and its notices.
 
-use finelog_metric::{BareLines, MetricQuery, legend};
+use finelog_metric::{BareLines, Basis, MetricQuery, legend, plan};
 use finelog_model::answer::{Answer, Body, Line};
 use finelog_model::error::Result;
+use finelog_model::label_sql::REQUESTS_VIEW;
 use finelog_model::time::{Step, TimeRange};
 use finelog_model::unit::Bounds;
+use finelog_vllm::requests::Quantity;
 use itertools::Itertools;
 
 use crate::context::Context;
@@ -24,7 +26,10 @@ pub async fn describe(
 ) -> Result<()> {
     let Some(origin) = &query.origin else { return Ok(()) };
     let filters = [&query.filters[..], &query.ad_hoc_filters, &origin.filters].concat();
-    let origin = MetricQuery { filters, ..MetricQuery::clone(origin) };
+    let reads_requests = query.raw_sql.contains(&format!("FROM {REQUESTS_VIEW}("))
+        && Quantity::of_metric(&plan::metric_name(origin)?).is_some();
+    let basis = if reads_requests { Basis::Requests } else { Basis::Buckets };
+    let origin = MetricQuery { filters, basis, ..MetricQuery::clone(origin) };
     let evaluated =
         async { Question::new(context, &origin, range, step, Widening::ToCadence)?.evaluate(context).await };
     let evaluated = evaluated.await.map_err(|error| error.within("origin, the metric query behind this SQL"))?;

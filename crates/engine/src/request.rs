@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use finelog_metric::MetricQuery;
+use finelog_metric::{Basis, MetricQuery};
 use finelog_model::labels::Filter;
 use finelog_model::time::{Step, TimeRange, format_time};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
+use crate::chart::Targets;
 use crate::summary::Measure;
 
 /// How much of a query's SQL is enough to recognise it in a log.
@@ -50,10 +51,11 @@ pub struct SqlQuery {
 #[derive(Debug, Clone)]
 pub struct ChartQuery {
     pub chart: Chart,
-    /// The filters. [`Chart::SinceStart`] also takes the metric and its function from here.
+    /// The filters, the basis, and for goodput whether it is one number. [`Chart::SinceStart`] also takes the metric and its function from here.
     pub selection: MetricQuery,
     /// For [`Chart::SinceStart`] and [`Chart::Settings`], as in a [`SummaryQuery`].
     pub baseline: Option<String>,
+    pub targets: Targets,
 }
 
 /// `docs/dashboards.md` describes each.
@@ -75,6 +77,14 @@ pub enum Chart {
     Restarts,
     Gaps,
     SinceStart,
+    SlowestRequests,
+    LatencyByTime,
+    LatencyByPrompt,
+    LatencyByOutput,
+    GoodputShare,
+    GoodputRate,
+    Concurrency,
+    OutsideEngine,
 }
 
 #[derive(Debug, Clone)]
@@ -83,6 +93,7 @@ pub struct SummaryQuery {
     /// The labels that tell the rows apart.
     pub group_by: Vec<String>,
     pub measures: Vec<&'static Measure>,
+    pub basis: Basis,
     /// The job to compare the selection with. It is empty if a dashboard's variable had no job to offer.
     pub baseline: Option<String>,
 }
@@ -94,6 +105,7 @@ impl SummaryQuery {
             filters,
             group_by: vec!["cluster".into(), "job_id".into()],
             measures: Measure::ALL.iter().collect(),
+            basis: Basis::Auto,
             baseline: None,
         }
     }
@@ -122,8 +134,10 @@ impl Request {
     pub fn key(&self) -> String {
         let has_steps = match &self.query {
             Query::Metric(query) => !query.instant,
-            Query::Chart(query) => ![Chart::BatchSize, Chart::Settings, Chart::Stalled, Chart::Restarts, Chart::Gaps]
-                .contains(&query.chart),
+            Query::Chart(query) => {
+                use Chart::*;
+                ![BatchSize, Settings, Stalled, Restarts, Gaps].contains(&query.chart)
+            }
             Query::Sql(_) => true,
             Query::Summary(_) | Query::Diagnose(_) | Query::LabelValues(_) | Query::MetricNames(_) => false,
         };

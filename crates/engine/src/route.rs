@@ -40,8 +40,8 @@ pub enum Reads {
     OwnResults,
     /// Only the samples in this range.
     Deltas(TimeRange),
-    /// Scheduler steps, and perhaps samples. Steps are too many to fetch unless the server refuses the query.
-    Steps,
+    /// Scheduler steps or requests, and perhaps samples. They are too many to fetch unless the server refuses the query.
+    Events,
     /// A stored table, or no table at all.
     Tables,
 }
@@ -102,7 +102,7 @@ impl Router {
             (Source::Server, Reads::OwnResults) => (here, None),
             (Source::Server, Reads::Deltas(scan)) if self.was_refused(scan) => (here, None),
             (Source::Server, Reads::Deltas(_)) => (Place::Server { deadline: Some(HEAD_START) }, Some(here)),
-            (Source::Server, Reads::Steps) => (Place::Server { deadline: None }, Some(here)),
+            (Source::Server, Reads::Events) => (Place::Server { deadline: None }, Some(here)),
             (Source::Server, Reads::Tables) => (Place::Server { deadline: None }, None),
             (Source::Files { placement: Placement::PlainSql, .. }, _) => (Place::HereInPlainSql, None),
             (Source::Files { has_workers: false, .. }, _) => (here, None),

@@ -8,11 +8,11 @@ use arrow::datatypes::{DataType, Schema, TimeUnit};
 use finelog_metric::Plan;
 use finelog_model::answer::{Answer, Body};
 use finelog_model::error::Result;
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::DELTAS_VIEW;
 use finelog_model::notice::{Code, Notice, Severity};
 use finelog_model::quote::identifier;
 use finelog_model::time::{Step, TimeRange};
-use finelog_sql::{Rows, Statement, Views};
+use finelog_sql::{Rows, Views};
 use finelog_store::schema::TELEMETRY_TABLE;
 use futures::FutureExt;
 use itertools::Itertools;
@@ -93,18 +93,18 @@ async fn execute(
         }
         .boxed()
     };
-    context.shared.router.run(reads(&sql.statement, plans, range), run).await
+    context.shared.router.run(reads(sql, plans, range), run).await
 }
 
-fn reads(statement: &Statement, inputs: &[(&str, &Plan)], range: TimeRange) -> Reads {
+fn reads(UserSql { statement, views, .. }: &UserSql, inputs: &[(&str, &Plan)], range: TimeRange) -> Reads {
     let is_input = |name: &str| inputs.iter().any(|(input, _)| *input == name);
     let reads_only = |views: &[&str]| statement.tables().all(|name| views.contains(&name) || is_input(name));
     match statement.described.as_deref() {
-        Some(DELTAS_VIEW | STEPS_VIEW) => Reads::OwnResults,
+        Some(name) if views.contains(&name) => Reads::OwnResults,
         None if reads_only(&[DELTAS_VIEW]) && !inputs.is_empty() => Reads::OwnResults,
         None if statement.tables().next().is_none() => Reads::Tables,
         None if reads_only(&[DELTAS_VIEW]) => Reads::Deltas(range),
-        None if reads_only(&[DELTAS_VIEW, STEPS_VIEW]) => Reads::Steps,
+        None if reads_only(views) => Reads::Events,
         _ => Reads::Tables,
     }
 }

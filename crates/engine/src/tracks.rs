@@ -16,13 +16,21 @@ use crate::context::Context;
 /// other, only the count and the sum are read.
 const DRAWN: [&str; 3] = [FIRST_TOKEN, REQUEST_LATENCY, TIME_PER_OUTPUT_TOKEN];
 
+/// Ray passes a worker's metrics on every 10 s, so they tell of work some time after it was done.
+pub const RAY_DELAY_MS: i64 = 20_000;
+
+/// How long after some work `series` may still be without it.
+pub fn delay_ms(series: &Series) -> i64 {
+    if series.label("WorkerId").is_empty() { 0 } else { RAY_DELAY_MS }
+}
+
 /// Passes each producer's tracks with these canonical `names` to `work`, on all cores, and then its results to `keep`.
 ///
 /// The tracks reach back by the lookback, and on to the end of the range's last scrape. One family is held at a time.
 pub async fn fold<T: Send + 'static>(
     context: &Context,
     reader: &dyn SeriesReader,
-    names: &[&'static str],
+    names: &[&str],
     filters: &[Filter],
     range: TimeRange,
     work: impl Fn(&[Track]) -> T + Clone + Send + Sync + 'static,
@@ -36,8 +44,9 @@ pub async fn fold<T: Send + 'static>(
         let names = Some(own.iter().map(ToString::to_string).collect());
         let selector = Selector { with_buckets, ..Selector::new(names, early.clone(), scan) };
         let selected = reader.select(&selector, &context.budget).await?;
-        let (own, filters, budget, work) = (own.to_vec(), filters.to_vec(), context.budget.clone(), work.clone());
-        let is_wanted = move |series: &Series| own.contains(&series.name.as_str()) && series.matches(&filters);
+        let own: Vec<String> = own.iter().map(ToString::to_string).collect();
+        let (filters, budget, work) = (filters.to_vec(), context.budget.clone(), work.clone());
+        let is_wanted = move |series: &Series| own.contains(&series.name) && series.matches(&filters);
         let mut producers = gather(selected.series, scan);
         producers.retain(|producer| producer.series().any(|series| is_wanted(series)));
         let mut results =

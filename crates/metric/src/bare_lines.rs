@@ -172,7 +172,7 @@ impl BareLines {
                     .map(|column| column.as_string::<i32>().value(row).to_owned());
                 let group = group.collect_vec();
                 caveats.read_from(statistic, &group, lower, *upper);
-                if plan.has_one_estimate() {
+                if plan.is_one_quantile() {
                     let own = labels.iter().map(|column| column.as_string::<i32>().value(row).to_owned());
                     bounds.insert(own.collect(), Bounds::of_bucket(lower, *upper));
                 }

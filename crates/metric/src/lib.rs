@@ -13,6 +13,7 @@ mod input;
 pub mod legend;
 pub mod plan;
 mod query;
+mod request_rows;
 mod survey;
 pub mod tally;
 #[cfg(test)]
@@ -20,10 +21,11 @@ mod tests;
 mod translate;
 
 pub use bare_lines::{BareLine, BareLines};
-pub use fold::Folded;
+pub use fold::{Folded, Observed, exact_quantile};
 pub use form::Form;
 pub use input::Input;
 pub use plan::Plan;
-pub use query::{Aggregation, Function, MetricQuery};
+pub use query::{Aggregation, Basis, Function, MetricQuery};
+pub use request_rows::{Choice, RequestRows};
 pub use survey::Survey;
 pub use translate::{Purpose, translate};

@@ -13,6 +13,7 @@ use itertools::Itertools;
 
 use crate::form::{self, Form};
 use crate::query::{Aggregation, Function, MetricQuery};
+use crate::request_rows::RequestRows;
 
 const DEFAULT_QUANTILES: [f64; 3] = [0.5, 0.9, 0.99];
 const MAX_QUANTILES: usize = 100;
@@ -29,6 +30,8 @@ pub struct Plan {
     pub step: Option<Step>,
     pub cumulative: bool,
     pub lookback_ms: i64,
+    /// The rows of the observations, if they are single requests.
+    pub requests: Option<RequestRows>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -165,6 +168,7 @@ impl Plan {
             range,
             step,
             lookback_ms,
+            requests: None,
         };
         plan.check_labels(function)?;
         Ok(plan)
@@ -225,7 +229,12 @@ impl Plan {
 
     /// The filters that every series which the answer depends on passes.
     pub fn scan_filters(&self) -> Vec<Filter> {
-        self.filters.iter().filter(|filter| !self.compares_processes() || !selects_processes(filter)).cloned().collect()
+        let is_early = |filter: &&Filter| match self.requests {
+            // A request may pass a filter by the labels of its serve's metrics.
+            Some(_) => filter.key == "job_id",
+            None => !self.compares_processes() || !selects_processes(filter),
+        };
+        self.filters.iter().filter(is_early).cloned().collect()
     }
 
     pub fn longest_interval_ms(&self) -> i64 {
@@ -281,10 +290,9 @@ impl Plan {
             && !self.cumulative
     }
 
-    /// Whether each line is one number that is estimated from buckets, with no lines beside it for its bounds.
-    pub fn has_one_estimate(&self) -> bool {
-        self.step.is_none()
-            && matches!(self.operation, Operation::Snapshots(Statistic::Quantiles { bounds: false, .. }))
+    /// Whether each line is one quantile, with no lines beside it for its bounds.
+    pub fn is_one_quantile(&self) -> bool {
+        self.step.is_none() && matches!(self.statistic(), Some(Statistic::Quantiles { bounds: false, .. }))
     }
 
     /// Whether the answer is an ordinary aggregate of the samples in the range.

@@ -14,6 +14,7 @@ pub struct MetricQuery {
     pub quantiles: Vec<f64>,
     pub threshold: Option<f64>,
     pub bounds: bool,
+    pub basis: Basis,
     pub cumulative: bool,
     pub filters: Vec<Filter>,
     pub group_by: Vec<String>,
@@ -47,6 +48,17 @@ pub enum Function {
     Mean,
     ShareBelow,
     Heatmap,
+}
+
+/// What the statistics of a histogram that observes each request once are computed from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, TS)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// Single requests where they cover the selection, and buckets elsewhere.
+    #[default]
+    Auto,
+    Buckets,
+    Requests,
 }
 
 /// How gauges are combined across series.

@@ -1,4 +1,4 @@
-//! Labels and label filters as SQL, over a stored table or one of the two views.
+//! Labels and label filters as SQL, over a stored table or one of the views.
 
 use crate::labels::{Filter, Test};
 use crate::quote::{double, literal, one_of};
@@ -9,6 +9,11 @@ pub const DELTAS_VIEW: &str = "telemetry_deltas";
 
 /// The view with a row for each scheduler step.
 pub const STEPS_VIEW: &str = "scheduler_steps";
+
+/// The view with a row for each finished request. A stored table or a `with` query of this name hides it.
+pub const REQUESTS_VIEW: &str = "requests";
+
+pub const VIEWS: [&str; 3] = [DELTAS_VIEW, STEPS_VIEW, REQUESTS_VIEW];
 
 /// The columns that an expression may read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -45,6 +45,10 @@ pub enum Code {
     Uneven,
     /// Numbers come from the log's status lines, for want of scrapes.
     FromLog,
+    /// Numbers come from single requests.
+    Exact,
+    /// There are single requests, but they do not cover the selection.
+    NotExact,
     /// The SQL gave the text itself.
     FromSql,
 
@@ -57,6 +61,8 @@ pub enum Code {
     /// The values of an info metric are no measurement.
     InfoMetric,
     UnusedField,
+    /// An answer from single requests lacks some of them.
+    PartOfRequests,
     /// The source holds Parquet files that belong to no table.
     UnreadFiles,
     /// A table that may hold serves cannot be read.
@@ -115,9 +121,11 @@ impl Notice {
             | Thinned
             | Uneven
             | FromLog
+            | Exact
+            | NotExact
             | FromSql => Severity::Info,
             ChangingLabel | Interleaved | EstimatedSum | CountedTwice | InfoMetric | UnusedField | UnreadFiles
-            | UnreadTable | AbsurdTimes => Severity::Warning,
+            | UnreadTable | AbsurdTimes | PartOfRequests => Severity::Warning,
             OtherForm | CutScrapes | RowLimit => Severity::Partial,
         }
     }

@@ -105,10 +105,20 @@ impl Bounds {
         Self { lower: below.or((upper > 0.0).then_some(0.0)), upper: upper.is_finite().then_some(upper) }
     }
 
-    /// As in `20 s to 40 s`, or `over 60 s`.
+    /// An exact value is its own bounds.
+    pub fn exact(value: f64) -> Self {
+        Self { lower: Some(value), upper: Some(value) }
+    }
+
+    pub fn is_exact(self) -> bool {
+        self.lower.is_some() && self.lower == self.upper
+    }
+
+    /// As in `20 s to 40 s`, `over 60 s` or `exact`.
     pub fn write(self, unit: Option<Unit>) -> String {
         let write = |bound| unit.map_or_else(|| rounded(bound), |unit| unit.write(bound));
         match (self.lower, self.upper) {
+            _ if self.is_exact() => "exact".into(),
             (Some(lower), Some(upper)) if lower != 0.0 => format!("{} to {}", write(lower), write(upper)),
             (_, Some(upper)) => format!("up to {}", write(upper)),
             (Some(lower), None) => format!("over {}", write(lower)),

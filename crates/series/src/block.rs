@@ -6,13 +6,15 @@ use finelog_model::budget::SharedBytes;
 use finelog_model::chunk::Chunk;
 use finelog_model::series::Series;
 
+use crate::requests::RequestChunk;
 use crate::steps::StepChunk;
 
-/// The wanted samples, or the wanted scheduler steps, of one part of a file or of one reply from a server.
+/// The wanted samples, scheduler steps or requests of one part of a file or of one reply from a server.
 #[derive(Debug, Default)]
 pub struct Block {
     pub chunks: Vec<Arc<Chunk>>,
     pub steps: Vec<Arc<StepChunk>>,
+    pub requests: Vec<Arc<RequestChunk>>,
     /// The memory of the chunks. A query claims the share of it that it holds.
     pub memory: Arc<SharedBytes>,
     /// The memory of the series that this block was the first to hold.
@@ -33,8 +35,9 @@ impl Block {
         Self::of_samples(self.chunks.iter().filter(|chunk| wanted(&chunk.series)).cloned().collect())
     }
 
-    pub fn of_steps(steps: Vec<Arc<StepChunk>>) -> Self {
-        Self { memory: SharedBytes::new(steps.iter().map(|chunk| chunk.heap_bytes()).sum()), steps, ..Self::default() }
+    pub fn of_events(steps: Vec<Arc<StepChunk>>, requests: Vec<Arc<RequestChunk>>) -> Self {
+        let bytes = steps.iter().map(|chunk| chunk.heap_bytes()).chain(requests.iter().map(|chunk| chunk.heap_bytes()));
+        Self { memory: SharedBytes::new(bytes.sum()), steps, requests, ..Self::default() }
     }
 }
 

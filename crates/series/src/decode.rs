@@ -20,9 +20,9 @@ use crate::block::Block;
 use crate::interner::Interner;
 use crate::pages;
 use crate::prune::Candidates;
-use crate::scope::{Content, Scope};
+use crate::scope::Scope;
 use crate::split::{Outcome, Splitter};
-use crate::split_steps::StepSplitter;
+use crate::split_events::EventSplitter;
 
 const BATCH_ROWS: usize = 65_536;
 
@@ -49,8 +49,8 @@ impl<'a> Decoder<'a> {
         if groups.is_empty() {
             return Ok(Block::default());
         }
-        if self.scope.content == Content::Steps {
-            return self.steps(groups).await;
+        if self.scope.content.event_row().is_some() {
+            return self.events(groups).await;
         }
         match self.samples(groups, false).await? {
             Some(block) => Ok(block),
@@ -90,11 +90,11 @@ impl<'a> Decoder<'a> {
         Ok(Some(splitter.finish()))
     }
 
-    async fn steps(&self, groups: &[Candidates]) -> Result<Block> {
-        let (mut splitter, mut memory) = (StepSplitter::new(&self.scope), self.budget.reservation());
+    async fn events(&self, groups: &[Candidates]) -> Result<Block> {
+        let (mut splitter, mut memory) = (EventSplitter::new(&self.scope), self.budget.reservation());
         for candidates in groups {
             let constants = self.constants(candidates);
-            let mut batches = self.batches(candidates, constants, StepSplitter::COLUMNS.into())?;
+            let mut batches = self.batches(candidates, constants, EventSplitter::COLUMNS.into())?;
             while let Some(batch) = batches.try_next().await? {
                 splitter.add(&batch, constants).map_err(|error| self.unreadable(&error))?;
                 self.pay(&mut memory, splitter.bytes()).await?;

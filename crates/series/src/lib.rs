@@ -7,7 +7,7 @@
 //! a producer     --tracks--> samples, each marked with how it counts  (for each query)
 //! ```
 //!
-//! This is the fast twin of the SQL that defines `telemetry_deltas` and `scheduler_steps` in the crate `sql`. Property
+//! This is the fast twin of the SQL that defines the views in the crate `sql`. Property
 //! tests in `engine` hold each pair equal.
 
 mod batch;
@@ -15,16 +15,18 @@ mod block;
 mod cache;
 mod decode;
 mod interner;
+mod json_numbers;
 mod lineup;
 mod pages;
 mod producer;
 mod prune;
 mod reader;
+pub mod requests;
 mod scope;
 mod scrape;
 mod server;
 mod split;
-mod split_steps;
+mod split_events;
 pub mod steps;
 mod stretches;
 #[cfg(test)]

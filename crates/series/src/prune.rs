@@ -21,7 +21,7 @@ pub struct Candidates {
 /// The rows to read in each row group. A group with none is left out.
 pub fn candidate_rows(footer: &Footer, groups: Range<usize>, table: &Descriptor, scope: &Scope) -> Vec<Candidates> {
     let test = |name: &&str| Some(ColumnTest { footer, column: footer.column(name)?, values: scope.values_of(name)? });
-    let tests: Vec<ColumnTest<'_>> = table.pruning_columns().iter().filter_map(test).collect();
+    let tests: Vec<ColumnTest<'_>> = table.pruning_columns().iter().chain(&["kind"]).filter_map(test).collect();
     let candidates = |group: usize| {
         let rows = usize::try_from(footer.metadata.row_groups().get(group)?.num_rows()).ok()?;
         if !tests.iter().all(|test| test.group_may_match(group)) {

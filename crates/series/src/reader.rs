@@ -15,7 +15,8 @@ use finelog_vllm::catalogue;
 
 use crate::block::{Block, Visit};
 use crate::cache::SeriesCache;
-use crate::scope::Scope;
+use crate::requests::RequestChunk;
+use crate::scope::{Content, Scope};
 use crate::server;
 use crate::steps::StepChunk;
 
@@ -68,7 +69,7 @@ impl StoreReader {
             kept.extend(block.steps.iter().filter(|chunk| !chunk.within(range).is_empty()).cloned());
             memory.claim(&block.memory, kept[start..].iter().map(|chunk| chunk.heap_bytes()).sum())
         };
-        self.visit_blocks(None, range, &Scope::of_steps(jobs), budget, &mut keep).await?;
+        self.visit_blocks(None, range, &Scope::of_events(Content::Steps, jobs), budget, &mut keep).await?;
         Ok((kept, memory))
     }
 
@@ -87,11 +88,52 @@ impl StoreReader {
             }
             Ok(())
         };
-        self.visit_blocks(None, TimeRange::ALL, &Scope::of_steps(jobs), budget, &mut note).await?;
+        self.visit_blocks(None, TimeRange::ALL, &Scope::of_events(Content::Steps, jobs), budget, &mut note).await?;
         Ok(sightings)
     }
 
-    /// The times of vLLM's samples and steps in a table that other programs write to.
+    /// Like [`Self::steps`], for requests.
+    pub async fn requests(
+        &self,
+        jobs: Option<BTreeSet<String>>,
+        range: TimeRange,
+        budget: &Budget,
+    ) -> Result<(Vec<Arc<RequestChunk>>, Reservation)> {
+        let (mut kept, mut memory) = (Vec::new(), budget.reservation());
+        let mut keep = |block: &Block| {
+            let start = kept.len();
+            kept.extend(block.requests.iter().filter(|chunk| !chunk.columns.within(range).is_empty()).cloned());
+            memory.claim(&block.memory, kept[start..].iter().map(|chunk| chunk.heap_bytes()).sum())
+        };
+        self.visit_blocks(None, range, &Scope::of_events(Content::Requests, jobs), budget, &mut keep).await?;
+        Ok((kept, memory))
+    }
+
+    /// When these jobs' requests ended in `range`, in no order. It holds no requests.
+    pub async fn list_requests(
+        &self,
+        jobs: Option<BTreeSet<String>>,
+        range: TimeRange,
+        budget: &Budget,
+    ) -> Result<Vec<Sighting>> {
+        let mut sightings = Vec::new();
+        let mut note = |block: &Block| {
+            for chunk in &block.requests {
+                let times = &chunk.columns.times()[chunk.columns.within(range)];
+                let seen = times.first().zip(times.last());
+                sightings.extend(seen.map(|(&first, &last)| Sighting {
+                    series: Arc::clone(&chunk.series),
+                    first,
+                    last,
+                }));
+            }
+            Ok(())
+        };
+        self.visit_blocks(None, range, &Scope::of_events(Content::Requests, jobs), budget, &mut note).await?;
+        Ok(sightings)
+    }
+
+    /// The times of vLLM's samples and events in a table that other programs write to.
     pub async fn span_of_vllm_rows(&self, table: &Table, budget: &Budget) -> Result<Span> {
         let known_names = || catalogue::metrics().map(|metric| metric.name.to_owned()).collect();
         let names = (table.rows().await? > MOST_ROWS_TO_SEARCH).then(known_names);
@@ -108,12 +150,15 @@ impl StoreReader {
             let steps = block.steps.iter().flat_map(|chunk| chunk.within(TimeRange::ALL)).map(|step| step.time);
             let selected = Selected::from_chunks(block.chunks.clone(), TimeRange::ALL, budget.reservation());
             let samples = selected.series.iter().flat_map(|series| series.cursor()).map(|(time, _)| time);
-            for time in steps.chain(samples) {
+            let requests = block.requests.iter().flat_map(|chunk| chunk.columns.times()).copied();
+            for time in steps.chain(requests).chain(samples) {
                 span.add((time, time));
             }
             Ok(())
         };
-        self.visit_table(table, TimeRange::ALL, &Scope::of_steps(None), budget, &mut add_all).await?;
+        for content in [Content::Steps, Content::Requests] {
+            self.visit_table(table, TimeRange::ALL, &Scope::of_events(content, None), budget, &mut add_all).await?;
+        }
         // An absurd time at one end of a series hides where its plausible times end.
         if !is_exact {
             self.visit_table(table, TimeRange::ALL, &scope, budget, &mut add_all).await?;

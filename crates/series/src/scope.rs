@@ -10,6 +10,7 @@ use finelog_model::read::Selector;
 use finelog_model::series::Series;
 use finelog_store::is_of_vllm;
 use finelog_vllm::catalogue::{self, Metric};
+use finelog_vllm::requests::REQUEST_ROW;
 use finelog_vllm::spelling;
 
 use crate::steps::STEP_ROW;
@@ -34,6 +35,18 @@ pub(super) enum Content {
     /// Only the first and last time.
     Span,
     Steps,
+    Requests,
+}
+
+impl Content {
+    /// The service, kind and name of its rows, if they are events.
+    pub fn event_row(self) -> Option<[&'static str; 3]> {
+        match self {
+            Self::Samples | Self::Span => None,
+            Self::Steps => Some(STEP_ROW),
+            Self::Requests => Some(REQUEST_ROW),
+        }
+    }
 }
 
 /// Whole families, under all their spellings.
@@ -107,7 +120,7 @@ impl Scope {
 
     /// The same series of every job, unless it already has them. Its block holds all of this one's.
     pub(super) fn of_all_jobs(&self) -> Option<Self> {
-        (self.jobs.is_some() && self.content != Content::Steps).then(|| Self { jobs: None, ..self.clone() })
+        (self.jobs.is_some() && self.content.event_row().is_none()).then(|| Self { jobs: None, ..self.clone() })
     }
 
     /// Only vLLM's series among these, for a table that other programs write to.
@@ -115,15 +128,10 @@ impl Scope {
         Self { only_vllm: true, ..self.clone() }
     }
 
-    /// The scheduler steps of these jobs. `None` means any.
-    pub(super) fn of_steps(jobs: Option<BTreeSet<String>>) -> Self {
-        let [.., name] = STEP_ROW;
-        Self {
-            names: Some(Names::of([name], true)),
-            jobs: jobs.map(Arc::new),
-            content: Content::Steps,
-            only_vllm: false,
-        }
+    /// The scheduler steps, or the requests, of these jobs. `None` means any.
+    pub(super) fn of_events(content: Content, jobs: Option<BTreeSet<String>>) -> Self {
+        let names = content.event_row().map(|[.., name]| Names::of([name], true));
+        Self { names, jobs: jobs.map(Arc::new), content, only_vllm: false }
     }
 
     /// Sets of families that other panels are likely to want from the same rows, the widest first.
@@ -151,7 +159,9 @@ impl Scope {
 
     /// The only values that a wanted row can have in a stored column, if the scope lists them.
     pub(super) fn values_of(&self, column: &str) -> Option<&BTreeSet<String>> {
+        static EVENT: LazyLock<BTreeSet<String>> = LazyLock::new(|| [STEP_ROW[1].to_owned()].into());
         match column {
+            "kind" => self.content.event_row().map(|_| &*EVENT),
             "name" => self.names.as_ref().map(|names| &names.stored),
             "job_id" => self.jobs.as_deref(),
             _ => None,

@@ -22,7 +22,7 @@ use finelog_store::{ServerClient, Table, is_of_vllm_sql};
 use crate::block::{Block, Visit};
 use crate::interner::{Interner, hash_text};
 use crate::scope::{Content, Scope};
-use crate::split_steps::StepSplitter;
+use crate::split_events::EventSplitter;
 
 const IDENTITY: &str = "name, \"cluster\", service, kind, resource_attributes_json, attributes_json";
 
@@ -80,7 +80,7 @@ fn sql(table: &str, slice: TimeRange, scope: &Scope) -> String {
     let mut conditions =
         vec![format!("timestamp_ms >= {} AND timestamp_ms < {}", integer(slice.from()), integer(slice.to()))];
     conditions.push(match scope.content {
-        Content::Steps => "kind = 'event'".into(),
+        Content::Steps | Content::Requests => "kind = 'event'".into(),
         _ => label_sql::is_sample(),
     });
     conditions.extend(scope.names.as_ref().map(|names| one_of("name", &names.stored)));
@@ -95,7 +95,7 @@ fn sql(table: &str, slice: TimeRange, scope: &Scope) -> String {
     FILTER (WHERE kind IN ('counter', 'histogram')) AS occurrences"
         }
         Content::Span => "MIN(timestamp_ms) AS first_ms, MAX(timestamp_ms) AS last_ms",
-        Content::Steps => "array_agg(struct(timestamp_ms, arrow_cast(body_json, 'Utf8'))) AS steps",
+        Content::Steps | Content::Requests => "array_agg(struct(timestamp_ms, arrow_cast(body_json, 'Utf8'))) AS events",
     };
     format!(
         "SELECT {IDENTITY},\n  {columns}\nFROM {}\nWHERE {}\nGROUP BY {IDENTITY}",
@@ -110,11 +110,11 @@ fn unpack(batch: &RecordBatch, scope: &Scope, interner: &Interner) -> Option<Blo
     let identity: Vec<StringArray> = identity.iter().map(texts).collect::<Option<_>>()?;
     let identity: [StringArray; 6] = identity.try_into().ok()?;
     let identity = |row| identity.each_ref().map(|column| if column.is_null(row) { "" } else { column.value(row) });
-    if let (Content::Steps, [lists]) = (scope.content, contents) {
-        let mut splitter = StepSplitter::new(scope);
-        for (row, steps) in lists.as_list_opt::<i32>()?.iter().enumerate() {
-            let steps = steps?;
-            let [times, bodies] = steps.as_struct_opt()?.columns() else { return None };
+    if let (Content::Steps | Content::Requests, [lists]) = (scope.content, contents) {
+        let mut splitter = EventSplitter::new(scope);
+        for (row, events) in lists.as_list_opt::<i32>()?.iter().enumerate() {
+            let events = events?;
+            let [times, bodies] = events.as_struct_opt()?.columns() else { return None };
             splitter.add_series(identity(row), times.as_primitive_opt()?, &texts(bodies)?);
         }
         return Some(splitter.finish());

@@ -12,7 +12,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::VIEWS;
 use finelog_model::limits::cores;
 use finelog_series::StoreReader;
 use futures::TryStreamExt;
@@ -100,20 +100,21 @@ impl<'a> SqlJob<'a> {
         let pool = Arc::new(BudgetPool::new(budget));
         let explain = |error: DataFusionError| explain(&error, reader.snapshot().location(), || pool.last_refusal());
         let context = SessionContext::new_with_state(session(Arc::clone(&pool), distribution)?);
-        for view in [DELTAS_VIEW, STEPS_VIEW] {
+        for view in VIEWS {
             context
                 .register_udtf(view, Arc::new(ViewFunction { view, reader: reader.clone(), budget: budget.clone() }));
         }
         let statement = parse_one(sql)?;
         for reference in context.state().resolve_table_references(&statement).map_err(explain)? {
             let name = reference.table();
+            let is_hidden = reader.snapshot().hides_view(name).await?;
             let provider: Arc<dyn TableProvider> =
                 if let Some((_, batch)) = inputs.iter().find(|(input, _)| input == name) {
                     Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch.clone()]]).map_err(explain)?)
-                } else if let Some(schema) = schema_of_view(name) {
+                } else if let Some(schema) = schema_of_view(name).filter(|_| !is_hidden) {
                     // After expansion only DESCRIBE still reads a view by its bare name.
                     Arc::new(EmptyTable::new(schema))
-                } else if context.table_function(name).is_ok() || name == "unnest" {
+                } else if (context.table_function(name).is_ok() && !is_hidden) || name == "unnest" {
                     continue;
                 } else {
                     let table = reader.snapshot().stored_table(name, budget).await?.with_rows()?;

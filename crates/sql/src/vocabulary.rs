@@ -4,7 +4,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use finelog_model::budget::Budget;
 use finelog_model::error::{ErrorKind, Result};
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::VIEWS;
 use finelog_store::Snapshot;
 use finelog_store::schema::{TELEMETRY_TABLE, telemetry_schema};
 use itertools::Itertools;
@@ -21,9 +21,10 @@ pub struct Vocabulary {
 
 impl Vocabulary {
     pub async fn of(snapshot: &Snapshot, budget: &Budget) -> Result<Self> {
-        let views =
-            [DELTAS_VIEW, STEPS_VIEW].into_iter().filter_map(|view| Some((view.to_owned(), schema_of_view(view)?)));
-        let tables = views.chain(stored_tables(snapshot, budget).await?).collect();
+        let views = VIEWS.into_iter().filter_map(|view| Some((view.to_owned(), schema_of_view(view)?)));
+        let stored = stored_tables(snapshot, budget).await?;
+        let views = views.filter(|(view, _)| stored.iter().all(|(table, _)| table != view)).collect_vec();
+        let tables = [views, stored].concat();
         let state = with_functions(SessionStateBuilder::new_with_default_features())?;
         let functions = state.udfs().into_iter().chain(state.udafs()).chain(state.udwfs());
         Ok(Self { tables, functions: functions.sorted_unstable().dedup().collect() })

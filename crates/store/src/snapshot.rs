@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use finelog_model::budget::Budget;
 use finelog_model::error::{ErrorKind, Result};
+use finelog_model::label_sql::REQUESTS_VIEW;
 use finelog_model::notice::{Code, Notice};
 use futures::future::join_all;
 use tokio::sync::OnceCell;
@@ -37,6 +38,11 @@ impl Snapshot {
 
     pub fn store(&self) -> &Arc<Store> {
         &self.store
+    }
+
+    /// Whether a stored table hides the view `name`. Only `requests` is younger than some users' tables.
+    pub async fn hides_view(&self, name: &str) -> Result<bool> {
+        Ok(name == REQUESTS_VIEW && self.store().table_names().await?.iter().any(|table| table == name))
     }
 
     pub fn location(&self) -> &Location {

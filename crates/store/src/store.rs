@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::VIEWS;
 use itertools::Itertools;
 
 use crate::catalog;
@@ -218,7 +218,8 @@ async fn default_on_server(server: &ServerClient) -> Result<(&'static str, bool,
 
 fn no_such_table<'a>(name: &str, mut tables: impl Iterator<Item = &'a String>) -> Error {
     Error::invalid(format!(
-        "there is no table {name}: the store has {}, and the views are {DELTAS_VIEW} and {STEPS_VIEW}",
-        tables.join(", ")
+        "there is no table {name}: the store has {}, and the views are {}",
+        tables.join(", "),
+        VIEWS.join(", ")
     ))
 }

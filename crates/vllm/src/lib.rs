@@ -2,6 +2,7 @@
 
 pub mod catalogue;
 pub mod diagnosis;
+pub mod requests;
 pub mod roles;
 pub mod settings;
 pub mod spelling;

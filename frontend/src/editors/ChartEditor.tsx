@@ -2,12 +2,14 @@
 import React from 'react';
 import type { ChartName, Query } from '../query';
 import { BaselineField } from './BaselineField';
+import { BasisField } from './BasisField';
 import { Choice } from './Choice';
 import type { EditorContext } from './context';
 import { entriesOf } from './entriesOf';
 import { FilterList } from './FilterList';
 import { Labelled, Note, Row } from './layout';
 import { MetricBuilder } from './MetricBuilder';
+import { NumberField } from './NumberField';
 
 const CHARTS: Record<ChartName, string> = {
   request_status: 'Running and waiting requests',
@@ -24,7 +26,17 @@ const CHARTS: Record<ChartName, string> = {
   restarts: 'A table of the restarts of replicas',
   gaps: 'A table of the gaps in telemetry',
   since_start: 'One metric for a serve and a baseline by minutes since each began, for a Trend panel',
+  slowest_requests: 'A table of the slowest requests, with their phases',
+  latency_by_time: "Single requests' latencies, by when they ended",
+  latency_by_prompt: "Single requests' latencies by the prompt's length, for a Trend panel",
+  latency_by_output: "Single requests' latencies by the output's length, for a Trend panel",
+  goodput_share: 'The share of requests that meet the limits. Set at least one',
+  goodput_rate: 'Requests per second that meet the limits. Set at least one',
+  concurrency: 'A table of throughput and latency at each number of requests in flight',
+  outside_engine: "A table of the client's mean times less the server's",
 };
+const WITH_BASIS: ChartName[] = ['first_token_latency', 'request_latency', 'prefill_speed', 'decode_speed'];
+const WITH_LIMITS: ChartName[] = ['goodput_share', 'goodput_rate', 'concurrency'];
 const CHART_OPTIONS = entriesOf(CHARTS).map(([value, description]) => ({ value, description }));
 
 interface Props {
@@ -52,6 +64,27 @@ export function ChartEditor({ context, query, onChange }: Props) {
         </Labelled>
         {(takesMetric || query.chart === 'settings') && (
           <BaselineField context={context} query={query} onChange={onChange} />
+        )}
+        {WITH_BASIS.some((name) => name === query.chart) && (
+          <BasisField basis={query.basis} onChange={(basis) => onChange({ ...query, basis })} />
+        )}
+        {WITH_LIMITS.some((name) => name === query.chart) && (
+          <>
+            <NumberField
+              label="First token within"
+              tooltip="In seconds. A good request meets both limits."
+              value={query.firstTokenLimit}
+              isOptional
+              onChange={(firstTokenLimit) => onChange({ ...query, firstTokenLimit })}
+            />
+            <NumberField
+              label="Per token within"
+              tooltip="The time per output token, in seconds."
+              value={query.perTokenLimit}
+              isOptional
+              onChange={(perTokenLimit) => onChange({ ...query, perTokenLimit })}
+            />
+          </>
         )}
         {!takesMetric && (
           <FilterList

@@ -4,15 +4,16 @@ import React, { useState } from 'react';
 import { option } from '../choices';
 import {
   FUNCTIONS,
+  hasBasis,
   hasOption,
   type Metric,
   parseQuantile,
   quantileName,
-  toThreshold,
   withFunction,
   withMetric,
 } from '../metrics';
 import type { Aggregation, MetricFunction, MetricSelection } from '../query';
+import { BasisField } from './BasisField';
 import { Choice } from './Choice';
 import { type EditorContext, useMetrics, useSuggestions } from './context';
 import { entriesOf } from './entriesOf';
@@ -21,7 +22,7 @@ import { Labelled, Note, Row } from './layout';
 import { LegendField } from './LegendField';
 import { describe, MetricPicker } from './MetricPicker';
 import { MultiChoice } from './MultiChoice';
-import { TextInput } from './TextInput';
+import { NumberField } from './NumberField';
 
 const AGGREGATIONS: Record<Aggregation, string> = {
   sum: 'Total of all series',
@@ -173,21 +174,15 @@ function FunctionOptions({ fn, metric, selection, set }: OptionsProps) {
       )}
       {hasOption(fn, 'quantiles') && <Quantiles quantiles={selection.quantiles ?? []} set={set} />}
       {hasOption(fn, 'threshold') && (
-        <Labelled label="Threshold" tooltip="In the metric's unit. The share is exact when this is a bucket bound.">
-          {(id) => (
-            <TextInput
-              id={id}
-              width={12}
-              value={String(selection.threshold ?? '')}
-              problemOf={(text) =>
-                typeof toThreshold(text) === 'number' || text.startsWith('$')
-                  ? undefined
-                  : 'Enter a number or a variable'
-              }
-              onCommit={(text) => set({ threshold: toThreshold(text) })}
-            />
-          )}
-        </Labelled>
+        <NumberField
+          label="Threshold"
+          tooltip="In the metric's unit. The share is exact when this is a bucket bound."
+          value={selection.threshold}
+          onChange={(threshold) => set({ threshold })}
+        />
+      )}
+      {(hasBasis(selection.metric) || selection.basis) && (
+        <BasisField basis={selection.basis} onChange={(basis) => set({ basis })} />
       )}
       {hasOption(fn, 'bounds') && (
         <Labelled label="Bounds" tooltip="Adds the edges of each quantile's bucket. The true value lies between them.">

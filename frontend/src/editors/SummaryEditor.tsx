@@ -2,6 +2,7 @@
 import React from 'react';
 import { MEASURES, type Query } from '../query';
 import { BaselineField } from './BaselineField';
+import { BasisField } from './BasisField';
 import { type EditorContext, useSuggestions } from './context';
 import { entriesOf } from './entriesOf';
 import { FilterList } from './FilterList';
@@ -55,6 +56,7 @@ export function SummaryEditor({ context, query, onChange }: Props) {
             )}
           </Labelled>
         )}
+        <BasisField basis={query.basis} onChange={(basis) => set({ basis })} />
         {groups.error && <Note error>No suggestions: {groups.error}</Note>}
       </Row>
     </>

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use finelog_vllm::requests::{OBSERVER, REQUEST_ROW, SERVER};
 use finelog_vllm::settings::{self, Setting, Source};
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
@@ -9,10 +10,15 @@ use rand_chacha::ChaCha8Rng;
 use super::engine::SchedulerStep;
 use super::meters::{Meters, Metric, Reading, counter, gauge};
 use super::serve::{EngineSettings, Serve};
+use super::truth::Finished;
+use crate::requests::Request;
 use crate::{Kind, Row, labels_json, setting_rows};
 
 /// The collector reads its clock for every row, so a scrape is stamped over several milliseconds.
 const ROWS_PER_MS: std::ops::Range<f64> = 25.0..60.0;
+
+/// What the network adds to the times that a client measures.
+const NETWORK_SECONDS: f64 = 0.02;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -141,6 +147,33 @@ impl Collector {
             );
             let row = self.row(&batch_id, index, self.serve.time_ms(step.ended), &series);
             Row { kind: Kind::Event, body_json: Some(body), ..row }
+        });
+        rows.collect()
+    }
+
+    /// Makes a `request` row for each of `finished`. It draws no random number, so the other rows do not depend on it.
+    pub fn requests<'a>(&self, observer: &str, finished: impl Iterator<Item = &'a Finished>) -> Vec<Row> {
+        let series = (REQUEST_ROW[2].into(), labels_json([(OBSERVER, observer)]));
+        let (is_server, mut batch_id) = (observer == SERVER, None);
+        let outside = if is_server { 0.0 } else { NETWORK_SECONDS };
+        let rows = finished.enumerate().map(|(index, request)| {
+            let id = |text: String| uuid::Uuid::new_v5(&uuid::Uuid::nil(), text.as_bytes()).to_string();
+            let place = format!("{} {} {index}", self.resource, request.ended);
+            let batch_id = batch_id.get_or_insert_with(|| id(format!("{place} {observer}")).into());
+            let body = Request {
+                decode_s: Some(request.decode),
+                error: None,
+                first_token_s: Some(request.first_token + outside),
+                latency_s: Some(request.latency + outside),
+                output_tokens: Some(request.output_tokens),
+                prefill_s: is_server.then_some(request.prefill),
+                prompt_tokens: Some(request.prompt_tokens),
+                queue_s: is_server.then_some(request.queue),
+                request_id: format!("cmpl-{}", &id(place)[..8]),
+                start_ms: Some(self.serve.time_ms(request.ended - request.latency - outside)),
+            };
+            let row = self.row(batch_id, index, self.serve.time_ms(request.ended), &series);
+            Row { kind: Kind::Event, body_json: Some(body.body_json()), ..row }
         });
         rows.collect()
     }

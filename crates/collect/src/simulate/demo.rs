@@ -1,5 +1,7 @@
 //! The serves of the demo store, chosen so that every panel of every dashboard has something to show.
 
+use finelog_vllm::requests::{CLIENT, SERVER};
+
 use super::serve::{EngineSettings, Incident, Serve, Telemetry, Traffic};
 
 const MINUTE: f64 = 60.0;
@@ -10,7 +12,7 @@ pub fn demo_serves(now_ms: i64) -> [(Serve, &'static str); 3] {
     [
         (
             chat(ago(65)),
-            "every metric family, settings and step rows; KV-cache pressure, a restart and a telemetry gap",
+            "every metric family, settings, steps and requests; KV-cache pressure, a restart and a telemetry gap",
         ),
         (baseline(ago(58)), "healthy, with only Finelog's twelve default families"),
         (ray(ago(40)), "through Ray, and held back by a low --max-num-seqs"),
@@ -43,6 +45,7 @@ fn chat(start_ms: i64) -> Serve {
             through_ray: false,
             step_rows: true,
             settings: true,
+            observers: &[SERVER, CLIENT],
         },
         ..healthy
     }
@@ -66,6 +69,7 @@ fn ray(start_ms: i64) -> Serve {
             through_ray: true,
             step_rows: false,
             settings: true,
+            observers: &[],
         },
         ..healthy
     }

@@ -12,7 +12,7 @@ use super::connector::{self, KV_BYTES_PER_TOKEN};
 use super::meters::Meters;
 use super::serve::{EngineSettings, Incident};
 use super::traffic::{Arrival, Client, Ending};
-use super::truth::Truth;
+use super::truth::{Finished, Truth};
 
 /// The time that a request spends in the API server, outside all of the engine's phases.
 const FRONTEND_SECONDS: f64 = 0.012;
@@ -69,6 +69,8 @@ pub struct Engine {
     truth: Truth,
     /// The tokens that open requests had at the last `take_truth`.
     open_tokens_told: u64,
+    /// The requests that have finished since this was last emptied, if they are wanted.
+    pub finished: Option<Vec<Finished>>,
 }
 
 impl Engine {
@@ -96,6 +98,7 @@ impl Engine {
             meters: Meters::new(settings),
             truth: Truth::default(),
             open_tokens_told: 0,
+            finished: None,
         }
     }
 
@@ -347,6 +350,18 @@ impl Engine {
         self.truth.finished_requests += 1;
         self.truth.queue_seconds.push(queue);
         self.truth.latency_seconds.push(latency);
+        if let Some(finished) = &mut self.finished {
+            finished.push(Finished {
+                ended: self.now,
+                queue,
+                first_token: request.first_token_at - arrival.at + FRONTEND_SECONDS,
+                prefill: request.first_token_at - scheduled_at,
+                decode,
+                latency,
+                prompt_tokens: arrival.prompt_tokens,
+                output_tokens: generated,
+            });
+        }
     }
 }
 

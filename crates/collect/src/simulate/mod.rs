@@ -27,8 +27,8 @@ pub use demo_store::write_demo_store;
 use finelog_model::error::Result;
 use finelog_store::schema::VLLM_TABLE;
 use replica::Replica;
-pub use serve::Serve;
-pub use truth::Truth;
+pub use serve::{Incident, Serve};
+pub use truth::{Finished, Truth};
 
 use crate::{Row, RowOrder, write_segment};
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use finelog_vllm::requests::SERVER;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -9,7 +10,7 @@ use super::collector::Collector;
 use super::engine::Engine;
 use super::serve::{Incident, Serve};
 use super::traffic::Client;
-use super::truth::Truth;
+use super::truth::{Finished, Truth};
 use crate::Row;
 
 /// How long a poll takes. The collector sleeps between polls, so every gap exceeds its interval by this.
@@ -57,21 +58,32 @@ impl Replica {
             let now = self.next_poll;
             self.next_poll += self.serve.telemetry.interval_seconds + self.random.random_range(POLL_SECONDS);
             while let Some((died, back, new_attempt)) = self.restart_before(now) {
-                self.run(died, batches);
+                self.run(died, batches, truth);
                 self.restart(back, new_attempt);
             }
-            self.run(now, batches);
+            self.run(now, batches, truth);
             self.poll(now, batches, truth);
         }
     }
 
-    fn run(&mut self, until: f64, batches: &mut Vec<Vec<Row>>) {
+    fn run(&mut self, until: f64, batches: &mut Vec<Vec<Row>>, truth: &mut Truth) {
+        let observers = self.serve.telemetry.observers;
+        self.engine.finished = (!observers.is_empty()).then(Vec::new);
         if self.serve.telemetry.step_rows {
             let mut steps = Vec::new();
             self.engine.run(until, |step| steps.push(step));
             batches.push(self.collector.log(&steps));
         } else {
             self.engine.run(until, |_| {});
+        }
+        let finished = self.engine.finished.take().unwrap_or_default();
+        truth.requests.extend(finished.iter().map(|request| (self.index, self.serve.time_ms(request.ended), *request)));
+        for &observer in observers {
+            let is_lost = |request: &Finished| {
+                let loses = |incident: &Incident| matches!(incident, Incident::LostSpans(during) if during.contains(&request.ended));
+                observer == SERVER && self.incidents.iter().any(loses)
+            };
+            batches.push(self.collector.requests(observer, finished.iter().filter(|request| !is_lost(request))));
         }
     }
 

@@ -65,6 +65,8 @@ pub enum Incident {
     Outage(Range<f64>),
     /// The collector cuts each scrape short, before the histograms.
     CutScrapes(Range<f64>),
+    /// The spans of the requests that finish in this time are lost.
+    LostSpans(Range<f64>),
     /// From a time on, every step takes so many times as long.
     Slow { from: f64, factor: f64 },
     /// The engine takes no step, while its API server still accepts requests and answers scrapes.
@@ -82,6 +84,8 @@ pub struct Telemetry {
     pub step_rows: bool,
     /// Whether the engine's limits are stored, as they are from its log.
     pub settings: bool,
+    /// Who records single requests: the server, the client, both or neither.
+    pub observers: &'static [&'static str],
 }
 
 impl Serve {
@@ -123,6 +127,7 @@ impl Serve {
                 through_ray: false,
                 step_rows: false,
                 settings: false,
+                observers: &[],
             },
         }
     }

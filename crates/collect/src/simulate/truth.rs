@@ -13,6 +13,23 @@ pub struct Truth {
     pub first_token_seconds: Vec<f64>,
     pub queue_seconds: Vec<f64>,
     pub latency_seconds: Vec<f64>,
+    /// Every finished request of a serve that records them, scraped or not, with its replica and its end.
+    #[serde(skip)]
+    pub requests: Vec<(usize, i64, Finished)>,
+}
+
+/// One finished request. Its times are in seconds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Finished {
+    /// Since the serve's start.
+    pub ended: f64,
+    pub queue: f64,
+    pub first_token: f64,
+    pub prefill: f64,
+    pub decode: f64,
+    pub latency: f64,
+    pub prompt_tokens: u64,
+    pub output_tokens: u64,
 }
 
 impl Truth {

@@ -2,19 +2,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use finelog_metric::{Function, MetricQuery};
+use finelog_metric::{Basis, Function, MetricQuery};
 use finelog_model::answer::{Answer, Line};
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
 use finelog_model::time::{Step, TimeRange};
 use finelog_model::unit::Unit;
+use finelog_vllm::requests::Quantity;
 use itertools::Itertools;
 
 use super::of_metrics::points;
+use super::speeds::OfRequests;
 use super::{ENGINE, INTER_TOKEN, STATISTICS, TIME_PER_OUTPUT_TOKEN, line, over_time};
 use crate::context::Context;
 use crate::metric_query::Evaluated;
 use crate::request::Chart;
+use crate::requests::Wanted;
 use crate::together::Together;
 
 /// The fastest requests have the shortest times, so p50, p90 and p99 of speed come from these quantiles of time.
@@ -27,14 +30,30 @@ const METHOD: &str =
     "-- Each speed is 1 over a time that these queries give: the average over the mean, p90 over the quantile 0.1.
 -- In the first and the last bucket, the bucket's bound is taken in place of the estimate.";
 
-pub async fn run(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
+const EXACT: OfRequests = OfRequests {
+    chart: Chart::DecodeSpeed,
+    source: PER_REQUEST.0,
+    seconds: Quantity::TimePerOutputToken,
+    tokens: None,
+};
+
+pub async fn run(context: &Context, selection: &MetricQuery, range: TimeRange, step: Step) -> Result<Answer> {
+    let (filters, basis, histogram) = (&selection.filters, selection.basis, Some(TIME_PER_OUTPUT_TOKEN));
+    let wanted = Wanted { basis, quantity: EXACT.seconds, histogram, ..Wanted::all(filters, range) };
+    let requests = wanted.select(context).await?;
+    if wanted.insists() || requests.is_whole() {
+        return EXACT.answer(context, &requests, filters, range, step).await;
+    }
+    let mut answer = of_buckets(context, filters, range, step).await?;
+    answer.notices.extend(requests.doubts);
+    Ok(answer)
+}
+
+async fn of_buckets(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
     let sources = sources(context, filters, range).await?;
     let queries = sources.iter().flat_map(|(_, histogram)| {
-        let quantiles = MetricQuery::new(Function::Quantile, histogram, filters);
-        [
-            MetricQuery::new(Function::Mean, histogram, filters),
-            MetricQuery { quantiles: OPPOSITES.into(), bounds: true, ..quantiles },
-        ]
+        let of = |function| MetricQuery { basis: Basis::Buckets, ..MetricQuery::new(function, histogram, filters) };
+        [of(Function::Mean), MetricQuery { quantiles: OPPOSITES.into(), bounds: true, ..of(Function::Quantile) }]
     });
     let inputs = Together::of(context, queries.collect_vec(), range, step).await?;
     let of_sources = sources.iter().zip(inputs.answers.iter().tuples());

@@ -5,8 +5,10 @@ pub mod decode_speed;
 mod marks;
 mod of_metrics;
 pub mod prefill_speed;
+mod requests;
 mod settings;
 mod since_start;
+mod speeds;
 mod stalled;
 pub mod steps;
 
@@ -14,7 +16,9 @@ use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::error::Result;
 use finelog_model::time::{Step, TimeRange};
 use finelog_model::unit::Unit;
+use finelog_vllm::requests::Number;
 use itertools::Itertools;
+pub use requests::Targets;
 
 use crate::context::Context;
 use crate::request::{Chart, ChartQuery};
@@ -34,15 +38,15 @@ const STATISTICS: [&str; 4] = ["average", "p50", "p90", "p99"];
 const ENGINE: [&str; 2] = ["job_id", "replica"];
 
 pub async fn run(context: &Context, query: &ChartQuery, range: TimeRange, step: Step) -> Result<Answer> {
-    let filters = &query.selection.filters;
+    let (selection, filters) = (&query.selection, &query.selection.filters);
     match query.chart {
         Chart::BatchSize => batch_size::run(context, filters, range).await,
         Chart::RequestStatus => of_metrics::request_status(context, filters, range, step).await,
         Chart::KvCache => of_metrics::kv_cache(context, filters, range, step).await,
-        Chart::FirstTokenLatency => of_metrics::latency(context, FIRST_TOKEN, filters, range, step).await,
-        Chart::RequestLatency => of_metrics::latency(context, REQUEST_LATENCY, filters, range, step).await,
-        Chart::PrefillSpeed => prefill_speed::run(context, filters, range, step).await,
-        Chart::DecodeSpeed => decode_speed::run(context, filters, range, step).await,
+        Chart::FirstTokenLatency => of_metrics::latency(context, FIRST_TOKEN, selection, range, step).await,
+        Chart::RequestLatency => of_metrics::latency(context, REQUEST_LATENCY, selection, range, step).await,
+        Chart::PrefillSpeed => prefill_speed::run(context, selection, range, step).await,
+        Chart::DecodeSpeed => decode_speed::run(context, selection, range, step).await,
         Chart::MeanBatchSize => of_metrics::mean_batch_size(context, filters, range, step).await,
         Chart::TokenThroughput => of_metrics::token_throughput(context, filters, range, step).await,
         Chart::Settings => settings::run(context, query, range).await,
@@ -50,6 +54,17 @@ pub async fn run(context: &Context, query: &ChartQuery, range: TimeRange, step: 
         Chart::Restarts => marks::restarts(context, filters, range).await,
         Chart::Gaps => marks::gaps(context, filters, range).await,
         Chart::SinceStart => since_start::run(context, query, range, step).await,
+        Chart::SlowestRequests => requests::slowest(context, filters, range).await,
+        Chart::LatencyByTime => requests::points(context, filters, range, None).await,
+        Chart::LatencyByPrompt => {
+            requests::points(context, filters, range, Some((Number::PromptTokens, "Prompt tokens"))).await
+        }
+        Chart::LatencyByOutput => {
+            requests::points(context, filters, range, Some((Number::OutputTokens, "Output tokens"))).await
+        }
+        Chart::GoodputShare | Chart::GoodputRate => requests::goodput(context, query, range, step).await,
+        Chart::Concurrency => requests::concurrency(context, query, range).await,
+        Chart::OutsideEngine => requests::outside_engine(context, filters, range).await,
     }
 }
 

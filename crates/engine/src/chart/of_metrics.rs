@@ -77,14 +77,14 @@ async fn with_log(
 pub async fn latency(
     context: &Context,
     histogram: &str,
-    filters: &[Filter],
+    selection: &MetricQuery,
     range: TimeRange,
     step: Step,
 ) -> Result<Answer> {
-    let quantiles =
-        MetricQuery { quantiles: QUANTILES.into(), ..MetricQuery::new(Function::Quantile, histogram, filters) };
-    let inputs =
-        Together::of(context, [MetricQuery::new(Function::Mean, histogram, filters), quantiles], range, step).await?;
+    let of =
+        |function| MetricQuery { basis: selection.basis, ..MetricQuery::new(function, histogram, &selection.filters) };
+    let queries = [of(Function::Mean), MetricQuery { quantiles: QUANTILES.into(), ..of(Function::Quantile) }];
+    let inputs = Together::of(context, queries, range, step).await?;
     let chart = if histogram == FIRST_TOKEN { Chart::FirstTokenLatency } else { Chart::RequestLatency };
     let quantiles = QUANTILES.map(|quantile| points(&inputs.answers[1], Some(&quantile.to_string())));
     let lines = STATISTICS.iter().zip(std::iter::once(points(&inputs.answers[0], None)).chain(quantiles));

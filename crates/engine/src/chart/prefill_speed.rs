@@ -1,9 +1,9 @@
 //! Prompt tokens per second of prefill, from the best source that each engine has at each time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use finelog_metric::{Function, MetricQuery};
+use finelog_metric::{Basis, Function, MetricQuery};
 use finelog_model::answer::Answer;
 use finelog_model::budget::Reservation;
 use finelog_model::error::Result;
@@ -12,14 +12,16 @@ use finelog_model::limits::MAX_POINTS;
 use finelog_model::notice::Severity;
 use finelog_model::series::Series;
 use finelog_model::time::{SCRAPE_SPREAD_MS, Step, TimeRange};
-use finelog_model::unit::Unit;
 use finelog_series::Track;
+use finelog_vllm::requests::{Number, Quantity};
 use itertools::Itertools;
 
+use super::speeds::{OfRequests, Speeds};
 use super::steps::{self, Engine, engine_of};
-use super::{FIRST_TOKEN, QUANTILES, STATISTICS, line, over_time};
+use super::{FIRST_TOKEN, over_time};
 use crate::context::Context;
 use crate::request::Chart;
+use crate::requests::Wanted;
 use crate::together::Together;
 use crate::{absence, tracks};
 
@@ -32,8 +34,21 @@ const METRICS: [&str; 4] = [
     "request_prefill_time_seconds_sum",
 ];
 
-/// Ray passes a worker's metrics on every 10 s, so they tell of work some time after its steps.
-const RAY_DELAY_MS: i64 = 20_000;
+/// What a request's prompt is divided by, the better first. A client knows only the second.
+const OF_REQUESTS: [OfRequests; 2] = [
+    OfRequests {
+        chart: Chart::PrefillSpeed,
+        source: "per request",
+        seconds: Quantity::Stored(Number::Prefill),
+        tokens: Some(Number::PromptTokens),
+    },
+    OfRequests {
+        chart: Chart::PrefillSpeed,
+        source: "per request, with queueing",
+        seconds: Quantity::Stored(Number::FirstToken),
+        tokens: Some(Number::PromptTokens),
+    },
+];
 
 const METHOD: &str =
     "-- A sample is a row of scheduler_steps, as prefill_tokens over elapsed_ms. Outside an engine's log, it is a
@@ -42,14 +57,14 @@ const METHOD: &str =
 -- percentiles are of the samples. This query sets the step:";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+enum Source {
     Steps,
     PrefillTime,
     FirstToken,
 }
 
 impl Source {
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Steps => "steps",
             Self::PrefillTime => "prefill time",
@@ -60,16 +75,16 @@ impl Source {
 
 /// The prefill of one step, or of one time between scrapes. Both of its numbers are above zero.
 #[derive(Debug, Clone, Copy)]
-pub struct Prefill {
-    pub time: i64,
-    pub source: Source,
-    pub tokens: f64,
-    pub seconds: f64,
+struct Prefill {
+    time: i64,
+    source: Source,
+    tokens: f64,
+    seconds: f64,
 }
 
-pub struct Prefills {
+struct Prefills {
     /// Each list is in order of time, and comes with a series of its engine.
-    pub engines: Vec<(Arc<Series>, Vec<Prefill>)>,
+    engines: Vec<(Arc<Series>, Vec<Prefill>)>,
     _memory: Reservation,
 }
 
@@ -81,8 +96,65 @@ struct Delta {
     amount: f64,
 }
 
-pub async fn run(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
-    let first_token = Together::of(context, [MetricQuery::new(Function::Mean, FIRST_TOKEN, filters)], range, step);
+/// Requests that know their prefill time come first. Those that do not are the last resort.
+pub async fn run(context: &Context, selection: &MetricQuery, range: TimeRange, step: Step) -> Result<Answer> {
+    let ([timed, queued], filters) = (&OF_REQUESTS, &selection.filters);
+    let wanted =
+        |of: &OfRequests| Wanted { basis: selection.basis, quantity: of.seconds, ..Wanted::all(filters, range) };
+    let requests = wanted(timed).select(context).await?;
+    if requests.only().is_some() {
+        return timed.answer(context, &requests, filters, range, step).await;
+    }
+    if wanted(queued).insists() {
+        return queued.answer(context, &wanted(queued).select(context).await?, filters, range, step).await;
+    }
+    let mut answer = of_samples(context, filters, range, step).await?;
+    if answer.lines().is_empty() {
+        let requests = wanted(queued).select(context).await?;
+        if requests.only().is_some() {
+            return queued.answer(context, &requests, filters, range, step).await;
+        }
+    }
+    answer.notices.extend(requests.doubts);
+    Ok(answer)
+}
+
+/// The average speed of each group with its source: the one that [`run`] would draw, or that has most of its tokens.
+pub async fn averages(context: &Context, wanted: Wanted<'_>) -> Result<HashMap<Vec<String>, (f64, &'static str)>> {
+    let mut groups = HashMap::<Vec<String>, BTreeMap<Source, (f64, f64)>>::new();
+    if !wanted.insists() {
+        for (series, prefills) in &find(context, wanted.filters, wanted.range).await?.engines {
+            let sums =
+                groups.entry(wanted.group_by.iter().map(|key| series.label(key).to_owned()).collect()).or_default();
+            for prefill in prefills {
+                let (tokens, seconds) = sums.entry(prefill.source).or_default();
+                (*tokens, *seconds) = (*tokens + prefill.tokens, *seconds + prefill.seconds);
+            }
+        }
+    }
+    let speed = |(group, sums): (Vec<String>, BTreeMap<Source, (f64, f64)>)| {
+        let (source, (tokens, seconds)) = sums.into_iter().max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
+        Some((group, (tokens / seconds, source.name())))
+    };
+    let mut speeds: HashMap<_, _> = groups.into_iter().filter_map(speed).collect();
+    for (of, is_best) in OF_REQUESTS.iter().zip([true, false]) {
+        for (group, seen) in (Wanted { quantity: of.seconds, ..wanted }).select(context).await?.groups {
+            let slices = seen.successes();
+            let samples =
+                slices.iter().flat_map(|slice| of.samples(slice)).map(|(_, tokens, seconds)| (tokens, seconds));
+            if let Some((tokens, seconds)) = samples.reduce(|a, b| (a.0 + b.0, a.1 + b.1))
+                && (is_best || !speeds.contains_key(&group))
+            {
+                speeds.insert(group, (tokens / seconds, of.source));
+            }
+        }
+    }
+    Ok(speeds)
+}
+
+async fn of_samples(context: &Context, filters: &[Filter], range: TimeRange, step: Step) -> Result<Answer> {
+    let mean = MetricQuery { basis: Basis::Buckets, ..MetricQuery::new(Function::Mean, FIRST_TOKEN, filters) };
+    let first_token = Together::of(context, [mean], range, step);
     let (mut inputs, prefills) = tokio::try_join!(first_token, find(context, filters, range))?;
     let all = || prefills.engines.iter().flat_map(|(_, own)| own);
     let _memory = context.budget.reserve(all().count() * 2 * size_of::<f64>())?;
@@ -91,50 +163,25 @@ pub async fn run(context: &Context, filters: &[Filter], range: TimeRange, step: 
         inputs.step = step.covering(range.width() as f64 / MAX_POINTS as f64);
         inputs.answers[0].notices.clear();
     }
-    let mut sums = BTreeMap::<(Source, i64), (f64, f64, Vec<f64>)>::new();
+    let mut speeds = Speeds::default();
     for (_, own) in &prefills.engines {
         context.budget.checkpoint().await?;
-        let mut rest = own.as_slice();
-        while let Some(first) = rest.first() {
-            let (start, end) = range.step_of(first.time, Some(inputs.step));
-            let count = rest.iter().take_while(|each| each.time < end && each.source == first.source).count();
-            let (tokens, seconds, speeds) = sums.entry((first.source, start)).or_default();
-            for prefill in &rest[..count] {
-                (*tokens, *seconds) = (*tokens + prefill.tokens, *seconds + prefill.seconds);
-                speeds.push(prefill.tokens / prefill.seconds);
-            }
-            rest = &rest[count..];
+        for same in own.chunk_by(|a, b| a.source == b.source) {
+            let samples = same.iter().map(|prefill| (prefill.time, prefill.tokens, prefill.seconds));
+            speeds.add(same[0].source.name(), samples, range, inputs.step);
         }
     }
-    let mut lines = BTreeMap::<(Source, usize), Vec<(i64, f64)>>::new();
-    for ((source, time), (tokens, seconds, mut speeds)) in sums {
-        context.budget.checkpoint().await?;
-        let values =
-            std::iter::once(tokens / seconds).chain(QUANTILES.map(|quantile| exact_quantile(&mut speeds, quantile)));
-        for (statistic, value) in values.enumerate() {
-            lines.entry((source, statistic)).or_default().push((time, value));
-        }
-    }
-    let lines = lines.into_iter().map(|((source, statistic), points)| {
-        let labels = [("statistic", STATISTICS[statistic]), ("source", source.name())];
-        line(Chart::PrefillSpeed, &labels, Unit::PerSecond("tokens"), points)
-    });
-    let mut answer = over_time(context, lines.collect(), &inputs, METHOD).await?;
+    let sources = [Source::Steps, Source::PrefillTime, Source::FirstToken].map(Source::name);
+    let lines = speeds.lines(Chart::PrefillSpeed, &sources, &context.budget).await?;
+    let mut answer = over_time(context, lines, &inputs, METHOD).await?;
     if answer.lines().is_empty() && !answer.notices.iter().any(|notice| notice.severity() == Severity::Empty) {
         answer.notices.push(absence::explain(context, METRICS[0], filters, range).await?);
     }
     Ok(answer)
 }
 
-/// Interpolates between the two nearest of `values`, of which there is at least one.
-fn exact_quantile(values: &mut [f64], quantile: f64) -> f64 {
-    let position = quantile * (values.len() - 1) as f64;
-    let (_, &mut lower, above) = values.select_nth_unstable_by(position as usize, f64::total_cmp);
-    lower + (above.iter().copied().reduce(f64::min).unwrap_or(lower) - lower) * position.fract()
-}
-
 /// The prefills in `range`. Scrapes count only outside the time that their engine's log covers.
-pub async fn find(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Prefills> {
+async fn find(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Prefills> {
     let (mut engines, mut memory) = (Vec::new(), context.budget.reservation());
     let mut logged = BTreeMap::<Engine, (i64, i64)>::new();
     for (engine, chunks) in steps::select(context, filters, range).await?.engines {
@@ -174,7 +221,7 @@ pub async fn find(context: &Context, filters: &[Filter], range: TimeRange) -> Re
     let covered = covered_by_logs(&logged, &scraped.keys().collect_vec());
     for ((series, deltas), covered) in scraped.into_values().zip(covered) {
         context.budget.checkpoint().await?;
-        let delay_ms = if series.label("WorkerId").is_empty() { 0 } else { RAY_DELAY_MS };
+        let delay_ms = tracks::delay_ms(&series);
         let is_unlogged = |scrape: &Delta| {
             covered.is_none_or(|(first, last)| scrape.time <= first || scrape.previous - delay_ms > last)
         };

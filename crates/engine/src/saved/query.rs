@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use finelog_metric::{Aggregation, Function, MetricQuery};
+use finelog_metric::{Aggregation, Basis, Function, MetricQuery};
 use finelog_model::error::{Error, Result};
 use finelog_model::notice::Notice;
 use itertools::Itertools;
@@ -12,6 +12,7 @@ use ts_rs::TS;
 
 use super::filter::{NumberOrText, SavedFilter, read_filters};
 use super::unused::unused_fields;
+use crate::chart::Targets;
 use crate::request::{Chart, ChartQuery, Format, LabelValuesQuery, Query, SqlQuery, SummaryQuery};
 use crate::summary::Measure;
 
@@ -53,6 +54,7 @@ pub(super) struct SavedMetric {
     #[ts(as = "Option<NumberOrText>")]
     threshold: Option<Value>,
     bounds: Option<bool>,
+    basis: Option<Basis>,
     cumulative: Option<bool>,
     filters: Option<Vec<SavedFilter>>,
     group_by: Option<Vec<String>>,
@@ -72,10 +74,17 @@ pub(super) struct SavedSql {
 }
 
 #[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 #[ts(optional_fields)]
 pub(super) struct SavedChart {
     chart: Option<Chart>,
     baseline: Option<NumberOrText>,
+    basis: Option<Basis>,
+    instant: Option<bool>,
+    #[ts(as = "Option<NumberOrText>")]
+    first_token_limit: Option<Value>,
+    #[ts(as = "Option<NumberOrText>")]
+    per_token_limit: Option<Value>,
 }
 
 #[derive(Deserialize, TS)]
@@ -84,6 +93,7 @@ pub(super) struct SavedChart {
 pub(super) struct SavedSummary {
     group_by: Option<Vec<String>>,
     measures: Option<Vec<String>>,
+    basis: Option<Basis>,
     baseline: Option<NumberOrText>,
 }
 
@@ -132,17 +142,23 @@ pub fn read_query(mut json: Value) -> Result<Query> {
             })
         }
         QueryType::Chart => {
-            let SavedChart { chart, baseline } = fields(&json)?;
+            let SavedChart { chart, baseline, basis, instant, first_token_limit, per_token_limit } = fields(&json)?;
             let chart = chart
                 .ok_or_else(|| Error::invalid("the query names no chart: set `chart`, for example to batch_size"))?;
             let selection =
                 if chart == Chart::SinceStart { read_metric(fields(&json)?)? } else { MetricQuery::default() };
-            let selection = MetricQuery { filters: all_filters, ..selection };
-            Query::Chart(ChartQuery { chart, selection, baseline: baseline.map(String::from) })
+            let (basis, instant) = (basis.unwrap_or_default(), instant.unwrap_or_default());
+            let selection = MetricQuery { filters: all_filters, basis, instant, ..selection };
+            let targets = Targets {
+                first_token: read_number("the limit on the first token, in seconds,", first_token_limit)?,
+                per_token: read_number("the limit per token, in seconds,", per_token_limit)?,
+            };
+            Query::Chart(ChartQuery { chart, selection, baseline: baseline.map(String::from), targets })
         }
         QueryType::Summary => {
-            let SavedSummary { group_by, measures, baseline } = fields(&json)?;
-            let mut query = SummaryQuery { baseline: baseline.map(String::from), ..SummaryQuery::new(all_filters) };
+            let SavedSummary { group_by, measures, basis, baseline } = fields(&json)?;
+            let (basis, baseline) = (basis.unwrap_or_default(), baseline.map(String::from));
+            let mut query = SummaryQuery { basis, baseline, ..SummaryQuery::new(all_filters) };
             if let Some(keys) = group_by.filter(|keys| !keys.is_empty()) {
                 query.group_by = keys.into_iter().filter(|key| !key.is_empty()).unique().collect();
             }
@@ -181,8 +197,9 @@ fn read_metric(saved: SavedMetric) -> Result<MetricQuery> {
         function: saved.function,
         aggregation: saved.aggregation,
         quantiles: saved.quantiles.unwrap_or_default(),
-        threshold: saved.threshold.as_ref().map_or(Ok(None), read_threshold)?,
+        threshold: read_number("the threshold", saved.threshold)?,
         bounds: saved.bounds.unwrap_or_default(),
+        basis: saved.basis.unwrap_or_default(),
         cumulative: saved.cumulative.unwrap_or_default(),
         filters: read_filters(saved.filters)?,
         group_by: saved.group_by.unwrap_or_default(),
@@ -192,13 +209,13 @@ fn read_metric(saved: SavedMetric) -> Result<MetricQuery> {
     })
 }
 
-/// A threshold can come from a dashboard variable, whose value is text.
-fn read_threshold(value: &Value) -> Result<Option<f64>> {
-    if value.as_str().is_some_and(|text| text.trim().is_empty()) {
+/// A number can come from a dashboard variable, whose value is text.
+fn read_number(what: &str, value: Option<Value>) -> Result<Option<f64>> {
+    let Some(value) = value.filter(|value| value.as_str().is_none_or(|text| !text.trim().is_empty())) else {
         return Ok(None);
-    }
+    };
     let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number| number.is_finite());
-    number.map(Some).ok_or_else(|| Error::invalid(format!("the threshold {value} is not a number")))
+    number.map(Some).ok_or_else(|| Error::invalid(format!("{what} {value} is not a number")))
 }
 
 fn fields<'a, T: Deserialize<'a>>(json: &'a Value) -> Result<T> {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use finelog_metric::{Aggregation, Function};
+use finelog_metric::{Aggregation, Basis, Function};
 use finelog_model::labels::ALL_VALUES;
 use finelog_model::limits::Limits;
+use finelog_vllm::requests::Quantity;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 use ts_rs::{Config, TS};
@@ -28,6 +29,7 @@ fn typescript() -> String {
         QueryType::decl,
         Function::decl,
         Aggregation::decl,
+        Basis::decl,
         Format::decl,
         Chart::decl,
         NumberOrText::decl,
@@ -57,6 +59,7 @@ fn typescript() -> String {
                     .collect::<Map<_, _>>()
             )
         ),
+        format!("const REQUEST_HISTOGRAMS = {} as const;", json!(Quantity::OF_HISTOGRAMS.map(|(name, _)| name))),
         format!("const ALL = {};", json!(ALL_VALUES)),
     ];
     let declarations = types.iter().map(|declare| declare(&Config::default())).chain(limits);

@@ -3,6 +3,7 @@
 use finelog_metric::{Aggregation, Function, MetricQuery};
 use finelog_model::error::{Error, Result};
 use finelog_model::unit::{Bounds, Unit};
+use finelog_vllm::requests::CLIENT;
 use itertools::Itertools;
 
 use crate::chart::{FIRST_TOKEN, INTER_TOKEN, REQUEST_LATENCY, TIME_PER_OUTPUT_TOKEN};
@@ -20,7 +21,9 @@ pub struct Measure {
 pub(super) enum Recipe {
     Duration,
     Replicas,
+    /// Requests stand in for a counter that a serve lacks.
     Total(&'static str),
+    Failures,
     /// The work in the range, over the serve's duration.
     Rate(&'static str),
     /// The mean over time of a gauge's sum.
@@ -41,6 +44,8 @@ pub struct Figure {
     pub bounds: Option<Bounds>,
     /// For a speed, what it was measured from.
     pub source: Option<&'static str>,
+    /// Whether a client measured it, and so it includes the time outside the engine.
+    pub is_of_client: bool,
 }
 
 const REQUESTS: Unit = Unit::Count("requests");
@@ -63,6 +68,7 @@ impl Measure {
             seconds("duration", "Duration", Duration),
             measure("replicas", "Replicas", Unit::Count("replicas"), Replicas),
             measure("requests", "Requests", REQUESTS, Total("request_success_total")),
+            measure("failed_requests", "Failed requests", REQUESTS, Failures),
             measure("prompt_tokens", "Prompt tokens", TOKENS, Total("prompt_tokens_total")),
             measure("generated_tokens", "Generated tokens", TOKENS, Total("generation_tokens_total")),
             measure("preemptions", "Preemptions", Unit::Count("preemptions"), Total("num_preemptions_total")),
@@ -104,10 +110,10 @@ impl Measure {
             }
             _ => self.unit.write(figure.value),
         };
-        match (figure.bounds, figure.source) {
-            (Some(bounds), _) => format!("{value} ({})", bounds.write(Some(self.unit))),
-            (_, Some(source)) => format!("{value} ({source})"),
-            _ => value,
+        let basis = figure.bounds.map(|bounds| bounds.write(Some(self.unit))).or(figure.source.map(String::from));
+        match basis.into_iter().chain(figure.is_of_client.then(|| CLIENT.to_owned())).join(", ").as_str() {
+            "" => value,
+            remarks => format!("{value} ({remarks})"),
         }
     }
 }
@@ -122,7 +128,7 @@ impl Recipe {
             Self::Peak(metric) => (Function::Max, metric, Some(Aggregation::Max)),
             Self::Mean(metric) => (Function::Mean, metric, None),
             Self::Quantile(metric, _) => (Function::Quantile, metric, None),
-            Self::Duration | Self::Replicas | Self::PrefillSpeed | Self::DecodeSpeed => return None,
+            Self::Duration | Self::Replicas | Self::Failures | Self::PrefillSpeed | Self::DecodeSpeed => return None,
         };
         Some(MetricQuery { aggregation, instant: true, ..MetricQuery::new(function, metric, &[]) })
     }
@@ -130,13 +136,23 @@ impl Recipe {
 
 impl Figure {
     pub fn exact(value: f64) -> Self {
-        Self { value, bounds: None, source: None }
+        Self { value, bounds: None, source: None, is_of_client: false }
     }
 
-    /// By what share this exceeds `baseline`. It is not known for speeds from different sources, nor for two estimates
-    /// from one bucket, either of which may be the higher.
+    /// By what share this exceeds `baseline`. It is not known for figures from different sources or observers, nor for an
+    /// estimate whose bucket holds the other figure too, since either may be the higher.
     pub fn change_from(&self, baseline: &Self) -> Option<f64> {
-        let is_known = self.source == baseline.source && (self.bounds.is_none() || self.bounds != baseline.bounds);
+        let may_be = |estimate: &Self, other: &Self| {
+            let holds = |bounds: Bounds| {
+                bounds.lower <= Some(other.value) && bounds.upper.is_none_or(|upper| other.value <= upper)
+            };
+            let is_exact = other.bounds.is_some_and(Bounds::is_exact);
+            estimate
+                .bounds
+                .is_some_and(|own| !own.is_exact() && (Some(own) == other.bounds || (is_exact && holds(own))))
+        };
+        let is_alike = (self.source, self.is_of_client) == (baseline.source, baseline.is_of_client);
+        let is_known = is_alike && !may_be(self, baseline) && !may_be(baseline, self);
         (is_known && baseline.value != 0.0).then(|| (self.value - baseline.value) / baseline.value)
     }
 }

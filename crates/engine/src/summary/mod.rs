@@ -7,12 +7,13 @@ mod table;
 
 use std::collections::{BTreeMap, HashMap};
 
-use finelog_metric::MetricQuery;
+use finelog_metric::{Basis, MetricQuery};
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
 use finelog_model::notice::{Code, Notice};
 use finelog_model::time::{Step, TimeRange};
 use finelog_vllm::catalogue::HEARTBEAT;
+use finelog_vllm::requests::{CLIENT, Number, Quantity};
 use itertools::Itertools;
 pub use measure::Measure;
 use measure::{Figure, Recipe};
@@ -21,9 +22,10 @@ pub use sides::Sides;
 
 use crate::absence;
 use crate::chart::decode_speed::{PER_REQUEST, PER_TOKEN};
-use crate::chart::prefill_speed::{self, Source};
+use crate::chart::prefill_speed;
 use crate::context::Context;
 use crate::request::SummaryQuery;
+use crate::requests::{Seen, Wanted};
 use crate::together::Together;
 
 const METHOD: &str = "-- A row for each group that has num_requests_running. Its duration is the part of the range that those samples cover.
@@ -39,6 +41,7 @@ pub struct Summary {
     pub serves: Vec<Serve>,
     pub is_comparison: bool,
     pub notices: Vec<Notice>,
+    basis: Basis,
     sql: String,
 }
 
@@ -54,10 +57,10 @@ pub struct Serve {
 }
 
 pub async fn run(context: &Context, query: &SummaryQuery, range: TimeRange) -> Result<Summary> {
-    let SummaryQuery { filters, group_by, measures, baseline } = query;
+    let SummaryQuery { filters, group_by, measures, basis, baseline } = query;
     let (keys, is_comparison) = (if baseline.is_some() { Vec::new() } else { group_by.clone() }, baseline.is_some());
     let (serves, notices, sql) = (Vec::new(), Vec::new(), METHOD.to_owned());
-    let mut summary = Summary { keys, measures: measures.clone(), serves, is_comparison, notices, sql };
+    let mut summary = Summary { keys, measures: measures.clone(), basis: *basis, serves, is_comparison, notices, sql };
     if is_comparison {
         let sides = Sides::find(context, filters, baseline.as_deref(), range).await?;
         summary.notices = sides.notices;
@@ -100,9 +103,11 @@ impl Summary {
         }
         let recipes = self.measures.iter().map(|measure| measure.recipe).collect_vec();
         let queries = queries(&recipes).into_iter();
-        let queries = queries
-            .map(|query| MetricQuery { filters: filters.to_vec(), group_by: self.keys.clone(), ..query })
-            .collect_vec();
+        let queries = queries.map(|query| {
+            let basis = Quantity::of_metric(&query.metric).map_or(Basis::Auto, |_| self.basis);
+            MetricQuery { filters: filters.to_vec(), group_by: self.keys.clone(), basis, ..query }
+        });
+        let queries = queries.collect_vec();
         let inputs = Together::of(context, queries.clone(), range, Step::MINUTE).await?;
         self.notices.extend(inputs.notices());
         self.sql += &format!("\n{};\n", inputs.sql());
@@ -110,15 +115,31 @@ impl Summary {
         for (query, input) in queries.iter().zip(&inputs.answers) {
             for line in &input.lines.lines {
                 let bounds = input.lines.bounds.get(&line.labels).copied();
-                let figure = line.points.first().map(|&(_, value)| Figure { bounds, ..Figure::exact(value) });
+                let is_of_client =
+                    input.observers.get(&line.labels[..self.keys.len()]).is_some_and(|own| own == CLIENT);
+                let figure =
+                    line.points.first().map(|&(_, value)| Figure { bounds, is_of_client, ..Figure::exact(value) });
                 figures
                     .extend(figure.map(|figure| ((query.metric.clone(), query.function, line.labels.clone()), figure)));
             }
         }
+        let wanted = Wanted { group_by: &self.keys, basis: self.basis, ..Wanted::all(filters, range) };
         let prefill_speeds = match recipes.contains(&Recipe::PrefillSpeed) {
-            true => prefill_speeds(context, filters, &self.keys, range).await?,
+            true => prefill_speed::averages(context, wanted).await?,
             false => HashMap::new(),
         };
+        let needs_requests = recipes.iter().any(|recipe| match *recipe {
+            Recipe::Total(counter) | Recipe::Rate(counter) => present.keys().any(|group| {
+                !figures.contains_key(&(
+                    counter.to_owned(),
+                    recipe.query().and_then(|query| query.function),
+                    group.clone(),
+                ))
+            }),
+            other => other == Recipe::Failures,
+        });
+        let basis = if needs_requests { Basis::Auto } else { Basis::Buckets };
+        let requests = Wanted { basis, ..wanted }.select(context).await?;
 
         let serve = |(labels, presence): (Vec<String>, Presence)| {
             let of_query = |recipe: Recipe| {
@@ -128,16 +149,26 @@ impl Summary {
                 }
                 figures.get(&(query.metric, query.function, labels)).copied()
             };
+            let of_requests = |counter| total_of(requests.groups.get(&labels)?, counter);
             let duration_ms = (presence.to - presence.from) as f64;
             let figure = |&recipe: &Recipe| match recipe {
                 Recipe::Duration => Some(Figure::exact(duration_ms / 1000.0)),
-                Recipe::Replicas => Some(Figure::exact(presence.replicas.len() as f64)),
+                Recipe::Replicas => {
+                    (!presence.replicas.is_empty()).then(|| Figure::exact(presence.replicas.len() as f64))
+                }
+                Recipe::Total(counter) => of_query(recipe).or_else(|| of_requests(counter).map(Figure::exact)),
+                Recipe::Failures => requests.failures.get(&labels).map(|count| Figure::exact(*count as f64)),
                 Recipe::Rate(_) if duration_ms == 0.0 => None,
-                Recipe::Rate(_) => Some(Figure::exact(of_query(recipe)?.value * range.width() as f64 / duration_ms)),
-                Recipe::PrefillSpeed => prefill_speeds.get(&labels).copied(),
+                Recipe::Rate(counter) => {
+                    let work = of_query(recipe).map(|rate| rate.value * range.width() as f64);
+                    Some(Figure::exact(work.or_else(|| Some(of_requests(counter)? * 1000.0))? / duration_ms))
+                }
+                Recipe::PrefillSpeed => prefill_speeds
+                    .get(&labels)
+                    .map(|&(speed, source)| Figure { source: Some(source), ..Figure::exact(speed) }),
                 Recipe::DecodeSpeed => [PER_REQUEST, PER_TOKEN].into_iter().find_map(|(source, histogram)| {
-                    let seconds = of_query(Recipe::Mean(histogram)).filter(|mean| mean.value > 0.0)?.value;
-                    Some(Figure { source: Some(source), ..Figure::exact(1.0 / seconds) })
+                    let mean = of_query(Recipe::Mean(histogram)).filter(|mean| mean.value > 0.0)?;
+                    Some(Figure { value: 1.0 / mean.value, source: Some(source), ..mean })
                 }),
                 _ => of_query(recipe),
             };
@@ -166,24 +197,14 @@ fn queries(recipes: &[Recipe]) -> Vec<MetricQuery> {
     queries
 }
 
-/// The average speed of each group, from the source that has most of its tokens.
-async fn prefill_speeds(
-    context: &Context,
-    filters: &[Filter],
-    keys: &[String],
-    range: TimeRange,
-) -> Result<HashMap<Vec<String>, Figure>> {
-    let mut groups = HashMap::<Vec<String>, BTreeMap<Source, (f64, f64)>>::new();
-    for (series, prefills) in &prefill_speed::find(context, filters, range).await?.engines {
-        let sums = groups.entry(keys.iter().map(|key| series.label(key).to_owned()).collect()).or_default();
-        for prefill in prefills {
-            let (tokens, seconds) = sums.entry(prefill.source).or_default();
-            (*tokens, *seconds) = (*tokens + prefill.tokens, *seconds + prefill.seconds);
-        }
-    }
-    let speed = |(group, sums): (Vec<String>, BTreeMap<Source, (f64, f64)>)| {
-        let (source, (tokens, seconds)) = sums.into_iter().max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
-        Some((group, Figure { source: Some(source.name()), ..Figure::exact(tokens / seconds) }))
+/// What the requests that succeeded would have added to `counter`, if they tell.
+fn total_of(seen: &Seen, counter: &str) -> Option<f64> {
+    let sum = |number| seen.successes().iter().flat_map(|slice| slice.numbers(number)).sum::<f64>();
+    let total = match counter {
+        "request_success_total" => seen.succeeded() as f64,
+        "prompt_tokens_total" => sum(Number::PromptTokens),
+        "generation_tokens_total" => sum(Number::OutputTokens),
+        _ => return None,
     };
-    Ok(groups.into_iter().filter_map(speed).collect())
+    (!total.is_nan()).then_some(total)
 }

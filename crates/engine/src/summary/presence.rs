@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use finelog_metric::Basis;
 use finelog_metric::plan::is_live_at;
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
@@ -14,7 +15,9 @@ use finelog_vllm::catalogue::HEARTBEAT;
 use itertools::Itertools;
 
 use crate::context::Context;
+use crate::inventory::request_sightings;
 use crate::logged::Logged;
+use crate::requests::{Seen, Wanted};
 use crate::tracks;
 
 /// It stands in for the heartbeat in a serve of which only counters were saved.
@@ -25,7 +28,7 @@ const COUNTER: &str = "generation_tokens_total";
 pub struct Presence {
     pub jobs: BTreeSet<String>,
     pub models: BTreeSet<String>,
-    /// Each as its job and its name.
+    /// Each as its job and its name. Requests alone show none.
     pub replicas: BTreeSet<(String, String)>,
     /// The times of its first and its last sample in the range.
     pub first: i64,
@@ -60,6 +63,21 @@ impl Presence {
         })
     }
 
+    fn of_requests(seen: &Seen, range: TimeRange) -> Option<Self> {
+        let (from, to) = seen.span(range)?;
+        let series = || seen.sources.iter().map(|source| &source.series);
+        Some(Self {
+            jobs: series().map(|series| series.label("job_id").to_owned()).collect(),
+            models: BTreeSet::new(),
+            replicas: BTreeSet::new(),
+            first: from,
+            last: to,
+            from,
+            to,
+            began_earlier: from == range.from(),
+        })
+    }
+
     fn join(mut self, mut other: Self) -> Self {
         self.jobs.append(&mut other.jobs);
         self.models.append(&mut other.models);
@@ -81,6 +99,17 @@ pub async fn find(
     if let Some(logged) = Logged::read(context, filters, range.scan(context.shared.lookback_ms)).await? {
         for (group, presence) in of_reader(context, &logged.reader, filters, keys, range).await? {
             present.entry(group).or_insert(presence);
+        }
+    }
+    // A serve may have nothing but single requests.
+    let jobs: BTreeSet<&String> = present.values().flat_map(|presence| &presence.jobs).collect();
+    let seen = request_sightings(context, filters, range).await?;
+    if seen.iter().any(|seen| !jobs.contains(&seen.series.label("job_id").to_owned())) {
+        let wanted = Wanted { group_by: keys, basis: Basis::Auto, ..Wanted::all(filters, range) };
+        for (group, seen) in wanted.select(context).await?.groups {
+            if let Some(presence) = Presence::of_requests(&seen, range) {
+                present.entry(group).or_insert(presence);
+            }
         }
     }
     Ok(present)

@@ -10,6 +10,7 @@ mod files;
 mod fleet;
 pub mod notation;
 mod properties;
+mod requests;
 mod simulated;
 mod stores;
 mod tables;

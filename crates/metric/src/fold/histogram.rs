@@ -77,7 +77,7 @@ pub async fn read(
                     let edges = bucket.map(|bucket| Bounds::of_bucket(bucket.lower, bucket.upper));
                     if *bounds {
                         values.extend([edges.and_then(|edges| edges.lower), edges.and_then(|edges| edges.upper)]);
-                    } else if plan.has_one_estimate() {
+                    } else if plan.is_one_quantile() {
                         answer.bounds.extend(edges.map(|edges| (lines[values.len() - 1].labels.clone(), edges)));
                     }
                 }

@@ -10,6 +10,7 @@ mod gauge;
 mod group;
 mod histogram;
 mod observation;
+mod observed;
 mod sums;
 mod total;
 
@@ -22,6 +23,7 @@ use finelog_model::error::Result;
 use finelog_series::{Producer, for_each_producer};
 use futures::TryStreamExt;
 use group::{Column, Group};
+pub use observed::{Observed, exact_quantile};
 pub use total::Births;
 use total::Successions;
 
@@ -144,7 +146,12 @@ impl Folded {
                     answer.lines.extend(observation::heatmap(plan, &labels, group))
                 }
                 Operation::Observations(Statistic::Quantiles { quantiles, bounds }) => {
-                    let values = observation::quantiles(plan, quantiles, group.observations, budget).await?;
+                    let _copy = budget.reserve(group.observations.len() * 2 * size_of::<f64>())?;
+                    let mut observed = Observed::default();
+                    for (step, value) in group.observations {
+                        observed.0.entry(step).or_default().push(value);
+                    }
+                    let values = observation::quantiles(plan, quantiles, observed, budget).await?;
                     answer.lines.extend(observation::quantile_lines(&labels, quantiles, *bounds, values));
                 }
             }

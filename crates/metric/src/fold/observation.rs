@@ -7,9 +7,13 @@ use finelog_model::error::Result;
 use finelog_series::Track;
 
 use super::group::{Column, Group};
+use super::observed::{Observed, exact_quantile};
 use super::sums::{self, Stepper, Sums};
 use crate::bare_lines::{BareLine, POINT_BYTES, Points, bound_label, quantile_labels};
 use crate::plan::Plan;
+
+/// For more quantiles than this, one sort is quicker than a search for each.
+const MOST_SELECTED: usize = 6;
 
 fn in_range<'a>(plan: &'a Plan, track: &'a Track) -> impl Iterator<Item = (i64, f64)> + 'a {
     track.times.iter().copied().zip(track.values.iter().copied()).filter(|(time, _)| plan.range.contains(*time))
@@ -26,11 +30,14 @@ pub fn count_and_sum(plan: &Plan, track: &Track, amount: impl Fn(f64) -> f64) ->
 }
 
 /// Observations have no buckets of their own, so they are counted in powers of two, and in 0 if they are not positive.
+pub fn bound_of(value: f64) -> f64 {
+    if value > 0.0 { 2_f64.powf(value.log2().ceil()) } else { 0.0 }
+}
+
 pub fn buckets(plan: &Plan, track: &Track) -> Vec<(f64, Sums)> {
     let mut by_bound: BTreeMap<u64, Stepper<'_>> = BTreeMap::new();
     for (time, value) in in_range(plan, track) {
-        let bound = if value > 0.0 { 2_f64.powf(value.log2().ceil()) } else { 0.0 };
-        by_bound.entry(bound.to_bits()).or_insert_with(|| Stepper::new(plan)).add(time, 1.0);
+        by_bound.entry(bound_of(value).to_bits()).or_insert_with(|| Stepper::new(plan)).add(time, 1.0);
     }
     by_bound.into_iter().map(|(bound, counts)| (f64::from_bits(bound), counts.sums)).collect()
 }
@@ -49,38 +56,38 @@ pub fn in_steps(plan: &Plan, track: &Track) -> Points {
 }
 
 /// The points of each of `quantiles`, interpolated between the two observations around its place.
-pub async fn quantiles(
-    plan: &Plan,
-    quantiles: &[f64],
-    mut observations: Points,
-    budget: &Budget,
-) -> Result<Vec<Points>> {
-    observations.sort_unstable_by_key(|(step, _)| *step);
-    let steps: Vec<i64> = match (observations.first(), plan.step.filter(|_| plan.cumulative)) {
-        (Some(&(first, _)), Some(step)) => (first..plan.range.to()).step_by(step.ms() as usize).collect(),
-        _ => observations.chunk_by(|a, b| a.0 == b.0).map(|same| same[0].0).collect(),
+pub async fn quantiles(plan: &Plan, quantiles: &[f64], observed: Observed, budget: &Budget) -> Result<Vec<Points>> {
+    let Observed(mut by_step) = observed;
+    let steps: Vec<i64> = match (by_step.keys().next(), plan.step.filter(|_| plan.cumulative)) {
+        (Some(&first), Some(step)) => (first..plan.range.to()).step_by(step.ms() as usize).collect(),
+        _ => by_step.keys().copied().collect(),
     };
     // Sorting the values takes half as much again as they do.
-    let _memory =
-        budget.reserve(observations.len() * size_of::<f64>() * 3 / 2 + steps.len() * quantiles.len() * POINT_BYTES)?;
-    let (mut lines, mut sorted, mut later) =
-        (vec![Points::new(); quantiles.len()], Vec::new(), observations.as_slice());
+    let count: usize = by_step.values().map(Vec::len).sum();
+    let _memory = budget.reserve(count * size_of::<f64>() * 3 / 2 + steps.len() * quantiles.len() * POINT_BYTES)?;
+    let sorts = plan.cumulative || quantiles.len() > MOST_SELECTED;
+    let (mut lines, mut values) = (vec![Points::new(); quantiles.len()], Vec::new());
     for step in steps {
         budget.checkpoint().await?;
-        let own;
-        (own, later) = later.split_at(later.partition_point(|(time, _)| *time <= step));
-        if !plan.cumulative {
-            sorted.clear();
-        }
-        if !own.is_empty() {
-            sorted.extend(own.iter().map(|(_, value)| *value));
-            // This sort is quick on a list that is mostly in order, as a cumulative one is.
-            sorted.sort_by(f64::total_cmp);
+        if let Some(mut own) = by_step.remove(&step) {
+            if plan.cumulative {
+                values.append(&mut own)
+            } else {
+                values = own
+            }
+            if sorts {
+                // This sort is quick on a list that is mostly in order, as a cumulative one is.
+                values.sort_by(f64::total_cmp);
+            }
         }
         for (line, quantile) in lines.iter_mut().zip(quantiles) {
-            let place = quantile * (sorted.len() - 1) as f64;
-            let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
-            line.push((step, below + (above - below) * place.fract()));
+            let place = quantile * (values.len() - 1) as f64;
+            let (below, above) = (place.floor() as usize, place.ceil() as usize);
+            let value = match sorts {
+                true => exact_quantile(&mut [values[below], values[above]], place.fract()),
+                false => exact_quantile(&mut values, *quantile),
+            };
+            line.push((step, value));
         }
     }
     Ok(lines)

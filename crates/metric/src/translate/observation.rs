@@ -7,7 +7,10 @@ use super::writer::Writer;
 use crate::plan::Statistic;
 
 pub fn write(sql: &mut Writer<'_>, statistic: &Statistic) {
-    sql.samples(&sql.in_range(), &[&sql.step_of("timestamp_ms"), "value AS observed"], None);
+    match &sql.plan.requests {
+        Some(rows) => sql.requests(rows),
+        None => sql.samples(&sql.in_range(), &[&sql.step_of("timestamp_ms"), "value AS observed"], None),
+    }
     match statistic {
         Statistic::Mean => average(sql, "observed"),
         Statistic::ShareBelow(threshold) => {

@@ -1,13 +1,16 @@
 //! Builds a plan's SQL as a chain of named stages, formatted for reading.
 
-use finelog_model::label_sql::{self, Columns, DELTAS_VIEW};
+use finelog_model::label_sql::{self, Columns, DELTAS_VIEW, REQUESTS_VIEW};
 use finelog_model::labels::Filter;
-use finelog_model::quote::{identifier, integer, one_of};
+use finelog_model::quote::{identifier, integer, literal, one_of};
+use finelog_model::series::Series;
 use finelog_model::time::{SCRAPE_SPREAD_MS, Step};
+use finelog_vllm::requests::{ERROR_KEY, OBSERVER};
 use itertools::Itertools;
 
 use crate::bare_lines::column_name;
 use crate::plan::{Operation, Plan, Statistic, selects_processes};
+use crate::request_rows::{Choice, RequestRows};
 
 /// What the SQL is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,6 +87,49 @@ impl<'a> Writer<'a> {
             groups.chain(columns.iter().filter(|column| !column.is_empty()).map(ToString::to_string)).join(",\n    ");
         let select =
             format!("SELECT {columns}\n  FROM {DELTAS_VIEW}({bounds})\n  WHERE {}", conditions.join("\n    AND "));
+        self.verbatim_stage("samples", &select);
+    }
+
+    /// The first stage: the value of each request that succeeded, as `observed`, with its groups.
+    pub fn requests(&mut self, RequestRows { quantity, choice, .. }: &RequestRows) {
+        let mut conditions = vec![format!("{ERROR_KEY} IS NULL"), format!("{} IS NOT NULL", quantity.sql())];
+        let groups = match choice {
+            Choice::OfObserver(observer) => {
+                conditions.push(format!("COALESCE({OBSERVER}, '') = {}", literal(observer)));
+                conditions.extend(label_sql::conditions(self.filters, Columns::View));
+                self.plan.group_by.iter().map(|key| label_sql::value(key, Columns::View)).collect_vec()
+            }
+            Choice::Listed(sources) => {
+                let is = |series: &Series| {
+                    let [cluster, resource, attributes] =
+                        [&series.cluster, &series.resource_json, &series.attributes_json].map(|text| literal(text));
+                    format!(
+                        "origin_cluster = {cluster} AND resource_attributes_json = {resource} AND attributes_json = {attributes}"
+                    )
+                };
+                let each = sources.iter().map(|(series, _)| is(series)).unique();
+                conditions.push(format!("({})", each.pad_using(1, |_| "FALSE".into()).join("\n      OR ")));
+                let group = |nth: usize| {
+                    let cases = sources
+                        .iter()
+                        .map(|(series, group)| format!("WHEN {} THEN {}", is(series), literal(&group[nth])));
+                    format!(
+                        "CASE {} END",
+                        cases.unique().pad_using(1, |_| "WHEN FALSE THEN ''".into()).join("\n      ")
+                    )
+                };
+                (0..self.groups.len()).map(group).collect()
+            }
+        };
+        let groups = groups.iter().zip(&self.groups).map(|(value, column)| format!("{value} AS {column}"));
+        let columns = groups.chain([self.step_of("timestamp_ms"), format!("{} AS observed", quantity.sql())]);
+        let select = format!(
+            "SELECT {}\n  FROM {REQUESTS_VIEW}({}, {})\n  WHERE {}",
+            columns.filter(|column| !column.is_empty()).join(",\n    "),
+            self.from,
+            self.to,
+            conditions.join("\n    AND ")
+        );
         self.verbatim_stage("samples", &select);
     }
 
@@ -219,7 +265,7 @@ impl<'a> Writer<'a> {
         {
             columns.push("is_mixed AS __mixed, lower_bound AS __lower, upper_bound AS __upper".into());
         }
-        let hides_processes = self.plan.scan_filters().len() < self.plan.filters.len();
+        let hides_processes = self.plan.compares_processes() && self.plan.filters.iter().any(selects_processes);
         let comment = if hides_processes && matches!(purpose, Purpose::Editing { .. }) { HIDDEN_PROCESSES } else { "" };
         format!(
             "{comment}WITH {}\nSELECT {}\nFROM {}\nWHERE value IS NOT NULL{order}",

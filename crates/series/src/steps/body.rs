@@ -4,6 +4,8 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
+use crate::json_numbers::{decimal, whole};
+
 const NONE: [f64; 6] = [f64::NAN; 6];
 
 /// In the order of a step's numbers.
@@ -30,32 +32,22 @@ pub fn numbers(body: &str) -> [f64; 6] {
 /// A JSON parser takes half of a chart's first load.
 fn as_stored(mut body: &[u8]) -> Option<[f64; 6]> {
     let rest = &mut body;
-    let decode_requests = decimal(rest, br#"{"decode_requests":"#, false)?;
-    let decode_tokens = decimal(rest, br#","decode_tokens":"#, false)?;
-    let elapsed_ms = decimal(rest, br#","elapsed_ms":"#, true).unwrap_or(f64::NAN);
-    let index = decimal(rest, br#","index":"#, false)?;
-    let prefill_requests = decimal(rest, br#","prefill_requests":"#, false)?;
-    let prefill_tokens = decimal(rest, br#","prefill_tokens":"#, false)?;
+    let decode_requests = member(rest, br#"{"decode_requests":"#, false)?;
+    let decode_tokens = member(rest, br#","decode_tokens":"#, false)?;
+    let elapsed_ms = member(rest, br#","elapsed_ms":"#, true).unwrap_or(f64::NAN);
+    let index = member(rest, br#","index":"#, false)?;
+    let prefill_requests = member(rest, br#","prefill_requests":"#, false)?;
+    let prefill_tokens = member(rest, br#","prefill_tokens":"#, false)?;
     (*rest == b"}").then_some([index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms])
 }
 
-/// Takes `key` and the number after it from `rest`. Up to 15 digits are exact, so one division rounds rightly.
+/// Takes `key` and the number after it from `rest`.
 #[inline]
-fn decimal<const N: usize>(rest: &mut &[u8], key: &[u8; N], may_have_point: bool) -> Option<f64> {
+fn member<const N: usize>(rest: &mut &[u8], key: &[u8; N], may_have_point: bool) -> Option<f64> {
     let text = rest.strip_prefix(key)?;
-    let (mut digits, mut length, mut point) = (0_u64, 0, None);
-    while let Some(&byte) = text.get(length).filter(|_| length < 15) {
-        match byte {
-            b'0'..=b'9' => digits = digits * 10 + u64::from(byte - b'0'),
-            b'.' if may_have_point && point.is_none() => point = Some(length),
-            _ => break,
-        }
-        length += 1;
-    }
-    let whole = point.unwrap_or(length);
-    let is_json = whole > 0 && whole + 1 != length && (whole == 1 || text[0] != b'0');
-    *rest = is_json.then(|| &text[length..])?;
-    Some(digits as f64 / point.map_or(1, |point| 10_u64.pow((length - point - 1) as u32)) as f64)
+    let (number, length) = decimal(text, may_have_point)?;
+    *rest = &text[length..];
+    Some(number)
 }
 
 fn of_any_json(body: &str) -> [f64; 6] {
@@ -90,11 +82,6 @@ impl<'de> Visitor<'de> for Numbers {
         }
         Ok(numbers)
     }
-}
-
-/// `None` beyond a BIGINT.
-fn whole(number: f64) -> Option<f64> {
-    (i64::MIN as f64..i64::MAX as f64).contains(&number).then_some(number as i64 as f64)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use finelog_model::error::{Error, Result};
-use finelog_model::label_sql::{self, Columns, DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::{self, Columns, DELTAS_VIEW, REQUESTS_VIEW, STEPS_VIEW};
 use finelog_model::labels::Filter;
 use finelog_model::quote::{identifier, integer};
 use finelog_model::time::{AbsurdTime, Epoch, MAX_TIME_MS, TimeRange, format_time, now_ms};
@@ -12,7 +12,7 @@ use finelog_store::schema::TELEMETRY_TABLE;
 use super::statement::{Reference, Statement};
 use super::tokens::splice;
 use crate::views::deltas_sql::PlainDeltas;
-use crate::views::steps_sql;
+use crate::views::events_sql;
 
 /// How the views are to be computed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub enum Views {
 
 pub struct Expansion<'a> {
     pub views: Views,
+    /// Whether `requests` names something else than the view.
+    pub hides_requests: bool,
     /// What `telemetry_v1` stands for.
     pub table: &'a str,
     /// The SQL of the relation that the views read, which may join several tables.
@@ -83,14 +85,14 @@ impl Expansion<'_> {
                 };
                 restricted(view, Columns::View)
             }
-            STEPS_VIEW => {
-                let range = self.steps_range(&reference.arguments)?;
+            STEPS_VIEW | REQUESTS_VIEW if name == STEPS_VIEW || !self.hides_requests => {
+                let range = self.events_range(name, &reference.arguments)?;
+                let plain = if name == STEPS_VIEW { events_sql::steps } else { events_sql::requests };
                 match self.views {
                     Views::Native => {
-                        let view = format!("{STEPS_VIEW}({}, {})", integer(range.from()), integer(range.to()));
-                        restricted(view, Columns::View)
+                        restricted(format!("{name}({}, {})", integer(range.from()), integer(range.to())), Columns::View)
                     }
-                    Views::Plain => format!("(\n{}\n)", steps_sql::sql(self.vllm_rows, range, &scan_filters())),
+                    Views::Plain => format!("(\n{}\n)", plain(self.vllm_rows, range, &scan_filters())),
                 }
             }
             TELEMETRY_TABLE => restricted(identifier(self.table), Columns::Stored),
@@ -113,13 +115,13 @@ impl Expansion<'_> {
         }
     }
 
-    fn steps_range(&self, arguments: &[Option<i64>]) -> Result<TimeRange> {
+    fn events_range(&self, view: &str, arguments: &[Option<i64>]) -> Result<TimeRange> {
         match *arguments {
             [] => Ok(self.range),
-            [Some(from), Some(to)] => self.view_range(STEPS_VIEW, from, to),
-            _ => Err(Error::invalid(format!(
-                "write {STEPS_VIEW}(from, to), with constants in milliseconds or RFC 3339 times"
-            ))),
+            [Some(from), Some(to)] => self.view_range(view, from, to),
+            _ => {
+                Err(Error::invalid(format!("write {view}(from, to), with constants in milliseconds or RFC 3339 times")))
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::Location;
 use finelog_model::error::{Error, Result};
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::VIEWS;
 use finelog_model::labels::Filter;
 
 use super::hints::{self, Hints};
@@ -158,7 +158,7 @@ impl Finder<'_> {
         if first.quote_style == Some('\'') || joined.contains('/') {
             return Err(refuse(format_args!("reading the file or URL {name}")));
         }
-        let is_generator = arguments.is_some() && ![DELTAS_VIEW, STEPS_VIEW].contains(&joined.as_str());
+        let is_generator = arguments.is_some() && !VIEWS.contains(&joined.as_str());
         if is_generator && !GENERATORS.contains(&joined.as_str()) {
             return Err(refuse(format_args!("the table function {joined}")));
         }

@@ -45,6 +45,8 @@ pub trait Definition: Debug + Send + Sync + 'static {
     const ROW_COLUMNS: &[(&str, DataType)];
     /// Whether a series has a `name`, an `le` and a `sample_type`.
     const IS_OF_METRICS: bool;
+    /// Further labels that have a column.
+    const LABEL_COLUMNS: &[&str] = &[];
 
     /// At least the units that have a series with one of these names and jobs. `None` means any.
     fn units(
@@ -76,6 +78,9 @@ fn describe<D: Definition>(series: &[&Arc<Series>]) -> Vec<(&'static str, ArrayR
             ("le", Arc::new(series.iter().map(|series| series.le).collect::<Float64Array>())),
             ("sample_type", text(|series| Some(series.sample_type.name()))),
         ]);
+    }
+    for key in D::LABEL_COLUMNS {
+        columns.push((key, Arc::new(series.iter().map(|series| series.json_label(key)).collect::<StringViewArray>())));
     }
     columns.extend([
         ("origin_cluster", text(|series| Some(&series.cluster))),

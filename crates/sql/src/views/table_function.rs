@@ -7,12 +7,13 @@ use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::Expr;
 use finelog_model::budget::Budget;
-use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::label_sql::{DELTAS_VIEW, REQUESTS_VIEW, STEPS_VIEW};
 use finelog_model::time::TimeRange;
 use finelog_series::StoreReader;
 
 use super::deltas::DeltasView;
 use super::provider::{View, view_schema};
+use super::requests::RequestsView;
 use super::steps::StepsView;
 use crate::errors::pass_through;
 
@@ -21,6 +22,7 @@ pub fn schema_of_view(name: &str) -> Option<SchemaRef> {
     match name {
         DELTAS_VIEW => Some(view_schema::<DeltasView>()),
         STEPS_VIEW => Some(view_schema::<StepsView>()),
+        REQUESTS_VIEW => Some(view_schema::<RequestsView>()),
         _ => None,
     }
 }
@@ -47,6 +49,9 @@ impl TableFunctionImpl for ViewFunction {
             }
             (STEPS_VIEW, Some(&[from, to])) => {
                 Arc::new(View::new(StepsView { reader, budget, range: range(from, to)? }))
+            }
+            (REQUESTS_VIEW, Some(&[from, to])) => {
+                Arc::new(View::new(RequestsView { reader, budget, range: range(from, to)? }))
             }
             (view, _) => return plan_err!("{view} was not given its bounds"),
         })

@@ -1,4 +1,4 @@
-//! Splits stored rows into a chunk of steps for each series.
+//! Splits stored rows into a chunk of scheduler steps, or of requests, for each series.
 
 use std::sync::Arc;
 
@@ -11,17 +11,23 @@ use foldhash::HashMap;
 
 use crate::batch::{Constants, column, identity};
 use crate::block::Block;
-use crate::scope::Scope;
-use crate::steps::{STEP_ROW, SchedulerStep, StepChunk};
+use crate::requests::{RequestChunk, RequestColumns};
+use crate::scope::{Content, Scope};
+use crate::steps::{SchedulerStep, StepChunk};
 
-pub struct StepSplitter<'a> {
+pub struct EventSplitter<'a> {
     scope: &'a Scope,
-    /// From the identity columns to a place in `chunks`, if they are those of selected steps.
+    /// From the identity columns to a place in `chunks`, if they are those of selected events.
     places: HashMap<[String; 6], Option<usize>>,
-    chunks: Vec<(Series, Vec<SchedulerStep>)>,
+    chunks: Vec<(Series, Events)>,
 }
 
-impl<'a> StepSplitter<'a> {
+enum Events {
+    Steps(Vec<SchedulerStep>),
+    Requests(Box<RequestColumns>),
+}
+
+impl<'a> EventSplitter<'a> {
     /// What it reads, beside the identity columns.
     pub const COLUMNS: [&'static str; 2] = ["timestamp_ms", "body_json"];
 
@@ -51,32 +57,49 @@ impl<'a> StepSplitter<'a> {
 
     /// The memory of what has been added.
     pub fn bytes(&self) -> usize {
-        self.chunks.iter().map(|(series, steps)| series.heap_bytes() + size_of_val(steps.as_slice())).sum()
+        let bytes = |events: &Events| match events {
+            Events::Steps(steps) => size_of_val(steps.as_slice()),
+            Events::Requests(requests) => requests.bytes(),
+        };
+        self.chunks.iter().map(|(series, events)| series.heap_bytes() + bytes(events)).sum()
     }
 
     pub fn finish(self) -> Block {
-        let chunk = |(series, steps)| Arc::new(StepChunk::new(Arc::new(series), steps));
-        Block::of_steps(self.chunks.into_iter().map(chunk).collect())
+        let (mut steps, mut requests) = (Vec::new(), Vec::new());
+        for (series, events) in self.chunks {
+            match events {
+                Events::Steps(own) => steps.push(Arc::new(StepChunk::new(Arc::new(series), own))),
+                Events::Requests(own) => requests.push(Arc::new(RequestChunk::new(Arc::new(series), *own))),
+            }
+        }
+        Block::of_events(steps, requests)
     }
 
     fn extend(&mut self, places: impl IntoIterator<Item = Option<usize>>, times: &Int64Array, bodies: &StringArray) {
         for (place, time, body) in itertools::izip!(places, times, bodies) {
             if let Some((place, time)) = place.zip(time) {
-                self.chunks[place].1.push(SchedulerStep::new(time, body.unwrap_or("")));
+                match &mut self.chunks[place].1 {
+                    Events::Steps(steps) => steps.push(SchedulerStep::new(time, body.unwrap_or(""))),
+                    Events::Requests(requests) => requests.add(time, body.unwrap_or("")),
+                }
             }
         }
     }
 
     fn place(&mut self, identity: [&str; 6]) -> Option<usize> {
         let [name, cluster, service, kind, resource_json, attributes_json] = identity;
-        if [service, kind, name] != STEP_ROW {
+        if Some([service, kind, name]) != self.scope.content.event_row() {
             return None;
         }
         *self.places.entry(identity.map(String::from)).or_insert_with(|| {
             let series =
                 spelling::identify(IdentityColumns { name, cluster, service, kind, resource_json, attributes_json });
             self.scope.wants_labels(&series).then(|| {
-                self.chunks.push((series, Vec::new()));
+                let is_of_steps = self.scope.content == Content::Steps;
+                self.chunks.push((
+                    series,
+                    if is_of_steps { Events::Steps(Vec::new()) } else { Events::Requests(Box::default()) },
+                ));
                 self.chunks.len() - 1
             })
         })
