@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use finelog_engine::{Measure, Query, Serve, Summary, SummaryQuery};
+use finelog_engine::{Basis, Measure, Query, Serve, Summary, SummaryQuery};
 use finelog_model::answer::{Answer, Body};
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::Filter;
@@ -33,14 +33,21 @@ pub struct Args {
     /// The job_id of a serve to compare it with
     #[arg(long, value_name = "ID", requires = "job", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     baseline: Option<String>,
+    /// What latencies come from: buckets, requests, or auto, which is exact where requests cover the serve
+    #[arg(long, value_name = "NAME", default_value = "auto", value_parser = parse_basis)]
+    basis: Basis,
     /// A table is rounded for reading. The others have every digit
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
 }
 
+fn parse_basis(text: &str) -> serde_json::Result<Basis> {
+    serde_json::from_value(text.into())
+}
+
 pub async fn run(args: Args) -> Result<()> {
     let filters = args.job.iter().map(|job| Filter::equals("job_id", job)).collect();
-    let mut query = SummaryQuery { baseline: args.baseline, ..SummaryQuery::new(filters) };
+    let mut query = SummaryQuery { baseline: args.baseline, basis: args.basis, ..SummaryQuery::new(filters) };
     if args.job.is_none() && args.format == Format::Table {
         query.measures = LISTED.into_iter().map(Measure::named).try_collect()?;
     }

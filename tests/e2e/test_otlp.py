@@ -9,6 +9,7 @@ import pytest
 
 from collecting import collecting
 from otlp import address_of, by_grpc, by_http
+from waiting import wait_for
 
 ROWS = "SELECT timestamp_ms, service, kind, name, body_json, resource_attributes_json, attributes_json FROM telemetry_v1"
 ORDER = " ORDER BY timestamp_ms, body_json"
@@ -47,6 +48,7 @@ def test_received_spans_are_the_rows_of_their_import(cli, spans, bodies, tmp_pat
         assert all(send(transport, address, body, gzipped=nth % 2 == 1) for nth, body in enumerate(bodies))
         assert all(send(transport, address, body) for body in bodies[20:30])
         collector.stop()
+    wait_for(lambda: cli.query(to, COUNT)[0]["n"] >= 240, "the requests")
     assert cli.query(to, ROWS.replace("SELECT", "SELECT DISTINCT") + ORDER) == expected
     assert cli.query(to, COUNT) == [{"n": 240}]
     quantiles = {"metric": "e2e_request_latency_seconds", "instant": True}

@@ -160,3 +160,29 @@ def test_a_damaged_file_fails_the_import_and_the_others_are_kept(cli, shared, tm
         assert name in said
         assert cause in said
         assert summary(cli, tmp_path / f"{name}-store")["requests"] == 30
+
+
+def test_a_cut_gzip_keeps_its_whole_lines(cli, tmp_path):
+    lines = "".join(json.dumps(aiperf_record(nth, 0.1, 0.01)) + "\n" for nth in range(50))
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(lines.encode(), compresslevel=0)[:-20])
+    assert "cut short" in cli.error("import", "--to", tmp_path / "store", "--job", "j", tmp_path / "cut.gz")
+    assert summary(cli, tmp_path / "store")["requests"] == 49
+
+
+def test_an_old_result_without_start_times_keeps_its_duration(cli, tmp_path):
+    arrays = {"input_lens": [9] * 10, "output_lens": [2] * 10, "ttfts": [1] * 10, "itls": [[59]] * 10}
+    (tmp_path / "old.json").write_text(json.dumps({"date": "20260314-090000", "duration": 60, **arrays}))
+    cli.ok("import", "--to", tmp_path / "store", "--job", "j", tmp_path / "old.json")
+    assert summary(cli, tmp_path / "store")["request_rate"] == approx(10 / 60)
+
+
+def test_a_part_of_a_logged_serves_requests_gives_none_of_its_totals(cli, shared, tmp_path):
+    run = shared / "serves/vllm/healthy-traced"
+    result = json.loads(gzip.decompress((run / "client.json.gz").read_bytes()))
+    part = {key: value[-24:] if isinstance(value, list) else value for key, value in result.items()}
+    (tmp_path / "part.json").write_text(json.dumps(part))
+    log = f"{run / 'serve.log.gz'}@2026-12-26"
+    cli.ok("import", "--to", tmp_path / "store", "--job", "j", log, tmp_path / "part.json")
+    answer = cli.ok("summary", "--source", tmp_path / "store", "--format", "json")
+    assert json.loads(answer.stdout)[0]["requests"] is None
+    assert "of a part" in answer.stderr

@@ -172,18 +172,16 @@ fn open_files(files: &[InputFile], replica: &Replica, reporter: &Reporter, progr
                 }
                 logs.push(SavedLog { name, file, end: given_ms.map_or(LogEnd::Modified(modified_ms), LogEnd::Given) });
             }
-            (Content::Requests(format, bytes), _) => {
-                match bytes.and_then(|bytes| format.read(&bytes, replica, given_ms)) {
-                    Ok(found) => {
-                        for (flaw, message) in &found.warnings {
-                            reporter.warn_of(*flaw, message);
-                        }
-                        damage.extend(found.damage().map(in_file));
-                        records.push(found.rows);
+            (Content::Requests(format, bytes, cut), _) => match format.read(&bytes, replica, given_ms) {
+                Ok(found) => {
+                    for (flaw, message) in &found.warnings {
+                        reporter.warn_of(*flaw, message);
                     }
-                    Err(error) => damage.push(in_file(error)),
+                    damage.extend(cut.or_else(|| found.damage()).map(in_file));
+                    records.push(found.rows);
                 }
-            }
+                Err(error) => damage.push(in_file(cut.unwrap_or(error))),
+            },
             (Content::Nothing, _) => reporter.warn_of(
                 Flaw::NoContent,
                 "skipped, since it has neither metrics nor vLLM's status lines, steps, settings or requests",

@@ -37,8 +37,8 @@ const OTHER_FORMATS: [(&[u8], &str); 5] = [
 pub enum Content {
     Scrapes(Page),
     Log(LogFile),
-    /// The file's bytes, or why they cannot be had.
-    Requests(Format, Result<Vec<u8>>),
+    /// The file's bytes, and why they are not all of it.
+    Requests(Format, Vec<u8>, Option<Error>),
     /// The file has no metrics and no line that a log is read for, like a log from a quiet hour.
     Nothing,
     /// The file is in a format that is not read. The text says what to do with it.
@@ -79,7 +79,8 @@ pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Resul
     }
     let (head, text) = peek(decode(&start, stream)?, HEAD_BYTES);
     if let Some(format) = Format::of(&head) {
-        return Ok((Content::Requests(format, whole(text)), modified_ms));
+        let (bytes, error) = whole(text);
+        return Ok((Content::Requests(format, bytes, error), modified_ms));
     }
     let mut lines = FileLines { text, lines: Lines::default() };
     let (mut reader, mut replicas) = (PageReader::default(), RayReplicas::default());
@@ -143,15 +144,20 @@ fn unpack(stream: Stream) -> (Vec<u8>, Stream) {
     }
 }
 
-fn whole(stream: Stream) -> Result<Vec<u8>> {
+/// After an error, it gives the whole lines before it.
+fn whole(stream: Stream) -> (Vec<u8>, Option<Error>) {
     let mut bytes = Vec::new();
-    if stream.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(cannot_read)? as u64 > MAX_FILE_BYTES {
-        return Err(Error::limit(format!(
-            "it is over the limit of {} GiB when unpacked: split it",
-            MAX_FILE_BYTES >> 30
-        )));
+    match stream.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes) {
+        Ok(length) if length as u64 > MAX_FILE_BYTES => {
+            let text = format!("it is over the limit of {} GiB when unpacked: split it", MAX_FILE_BYTES >> 30);
+            (Vec::new(), Some(Error::limit(text)))
+        }
+        Ok(_) => (bytes, None),
+        Err(cause) => {
+            bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1));
+            (bytes, Some(cannot_read(cause)))
+        }
     }
-    Ok(bytes)
 }
 
 fn other_format(start: &[u8]) -> Option<&'static str> {

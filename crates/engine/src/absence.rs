@@ -96,7 +96,10 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
         }
     }
     let requests = request_sightings(context, filters, TimeRange::ALL).await.unwrap_or_default();
-    if requests.iter().any(|seen| seen.series.matches(filters)) {
+    let jobs = filters.iter().filter(|filter| filter.key == "job_id").cloned().collect_vec();
+    if requests.iter().any(|seen| seen.series.matches(filters))
+        && sightings(context, Some(HEARTBEAT), &jobs, range).await?.is_empty()
+    {
         let only =
             || " The serve has only single requests, which do not give this here. Scrape its /metrics too.".into();
         return Ok(seen_outside(&requests, range).map_or_else(only, |when| format!(" The selection was {when}.")));

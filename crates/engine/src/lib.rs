@@ -41,6 +41,7 @@ pub use alert::for_alert;
 pub use datasource::Datasource;
 pub use default_range::DefaultRange;
 pub use explain::Explanation;
+pub use finelog_metric::Basis;
 pub use finelog_series::Decoding;
 pub use finelog_sql::{MACROS, Vocabulary};
 pub use inventory::MetricEntry;

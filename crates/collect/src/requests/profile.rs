@@ -48,6 +48,10 @@ pub fn is_table(head: &str) -> bool {
 pub fn read(text: &str, replica: &Replica, found: &mut Found) -> Result<()> {
     let (table, reader) = find(text).ok_or_else(|| Error::invalid("its header is not one of msServiceProfiler's"))?;
     reader(&table, replica, found);
+    if found.rows.is_empty() && found.damage().is_none() {
+        let text = "skipped, since it has no finished request, no level, and no batch by a name such as BatchSchedule";
+        found.warnings.push((Flaw::NoContent, text.into()));
+    }
     Ok(())
 }
 
@@ -148,28 +152,37 @@ fn counts(record: &Record<'_>) -> Result<BTreeMap<&'static str, Value>> {
 /// From this time on, the named gauge of an engine has this value.
 type Change = ((&'static str, u64), (i64, f64));
 
+/// Numbers the engines of a table of gauges: by their rank, or else each process as it first appears.
+#[derive(Default)]
+struct Engines(BTreeMap<[Option<String>; 3], u64>);
+
+impl Engines {
+    fn of(&mut self, record: &Record<'_>) -> Result<u64> {
+        let (process, next) =
+            (["hostuid", "pid", "prof_id"].map(|column| record.text(column).map(String::from)), self.0.len());
+        Ok(record.count("dp_rank")?.unwrap_or_else(|| *self.0.entry(process).or_insert(next as u64)))
+    }
+}
+
 fn cache(table: &Table<'_>, replica: &Replica, found: &mut Found) {
+    let mut engines = Engines::default();
     let changes = table.read(found, |record| match record.number("kvcache_usage_rate")? {
         None => Ok(None),
         Some(usage) if usage > 1.0 => Err(Error::invalid(format!("kvcache_usage_rate is {usage}, not from 0 to 1"))),
-        Some(usage) => {
-            Ok(Some((("kv_cache_usage_perc", record.count("dp_rank")?.unwrap_or(0)), (time_of(record)?, usage))))
-        }
+        Some(usage) => Ok(Some((("kv_cache_usage_perc", engines.of(record)?), (time_of(record)?, usage)))),
     });
     add_levels(changes.into_iter().flatten(), replica, found);
 }
 
-/// Each process is an engine.
 fn statuses(table: &Table<'_>, replica: &Replica, found: &mut Found) {
     const STATES: [(&str, &str); 3] =
         [("waiting", "num_requests_waiting"), ("running", "num_requests_running"), ("swapped", "num_requests_swapped")];
-    let mut engines = BTreeMap::new();
+    let mut engines = Engines::default();
     let changes = table.read(found, |record| {
-        let (process, next) = (["hostuid", "pid"].map(|column| record.text(column).map(String::from)), engines.len());
-        let (engine, mut changes) = (*engines.entry(process).or_insert(next as u64), Vec::new());
+        let mut changes = Vec::new();
         for (column, name) in STATES {
             if let Some(count) = record.count(column)? {
-                changes.push(((name, engine), (time_of(record)?, count as f64)));
+                changes.push(((name, engines.of(record)?), (time_of(record)?, count as f64)));
             }
         }
         Ok(changes)

@@ -165,6 +165,15 @@ fn a_profile_gives_requests_steps_and_levels() {
 }
 
 #[test]
+fn each_process_of_a_profile_is_an_engine() {
+    let found = read("pid,start_time,kvcache_usage_rate\n1,1773478800000,0.95\n2,1773478800000,0.05\n");
+    assert_eq!(
+        found.rows.iter().map(|row| (row.value.unwrap(), row.attributes_json.contains(r#""1""#))).collect_vec(),
+        [(0.95, false), (0.05, true)]
+    );
+}
+
+#[test]
 fn damage_is_named_and_costs_only_its_own_record() {
     let lines = AIPERF.lines().collect_vec();
     for (file, kept, message) in [

@@ -51,6 +51,12 @@ pub struct Counted {
     pub intervals: Vec<Interval>,
 }
 
+impl Counted {
+    pub fn is_busy(&self) -> bool {
+        self.intervals.iter().any(|interval| interval.finished > 0)
+    }
+}
+
 /// The counts of each job that `filters` select, from the best metric that it has. The last resort is `own_count`.
 pub async fn read(
     context: &Context,
@@ -133,16 +139,21 @@ pub fn shortfall(counts: &[&Counted], times: &[i64]) -> Option<Shortfall> {
     }
 }
 
-/// Whether more requests ended at `times` than these engines can have finished, in some time that scrapes cover.
+/// Whether more requests ended at `times` than these engines finished, in the time that the scrapes of all of them cover.
+///
+/// It cannot be told after a reset.
 pub fn has_surplus(counts: &[&Counted], times: &[i64]) -> bool {
-    let intervals = counts.iter().flat_map(|counted| &counted.intervals).filter(|interval| interval.is_complete);
-    let spans = intervals.copied().sorted_by_key(|interval| interval.from).coalesce(|a, b| match b.from <= a.to {
-        true => Ok(Interval { to: a.to.max(b.to), finished: a.finished.saturating_add(b.finished), ..a }),
-        false => Err((a, b)),
-    });
+    let covered = |counted: &&Counted| {
+        let (first, last) = counted.intervals.first().zip(counted.intervals.last())?;
+        let is_complete = counted.intervals.iter().all(|interval| interval.is_complete);
+        is_complete.then(|| (first.from + SLACK_MS, last.to - SLACK_MS - tracks::delay_ms(&counted.series)))
+    };
+    let shared = counts.iter().map(covered).reduce(|a, b| a.zip(b).map(|(a, b)| (a.0.max(b.0), a.1.min(b.1))));
+    let finished = counts.iter().flat_map(|counted| &counted.intervals).map(|interval| interval.finished);
     let before = |time: i64| times.partition_point(|own| *own < time);
-    let late_ms = SLACK_MS + counts.iter().map(|counted| tracks::delay_ms(&counted.series)).max().unwrap_or(0);
-    spans.into_iter().any(|span| before(span.to - late_ms).saturating_sub(before(span.from + SLACK_MS)) > span.finished)
+    shared
+        .flatten()
+        .is_some_and(|(from, to)| before(to).saturating_sub(before(from)) > finished.fold(0, usize::saturating_add))
 }
 
 #[cfg(test)]

@@ -1,21 +1,23 @@
 //! Selects the single requests that an answer may be made of: for each group, those of one observer that saw them all.
 
 mod counts;
+mod coverage;
 pub mod exact;
 mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use counts::{Counted, Job, job_of};
+use coverage::Candidates;
 use finelog_metric::{Basis, Choice};
-use finelog_model::budget::{Budget, Reservation};
+use finelog_model::budget::Reservation;
 use finelog_model::error::{Error, ErrorKind, Result};
 use finelog_model::labels::{Filter, Test, required_values};
 use finelog_model::notice::{Code, Notice};
-use finelog_model::time::{TimeRange, format_time};
+use finelog_model::time::TimeRange;
 use finelog_model::unit::rounded;
 use finelog_series::requests::Slice;
-use finelog_vllm::requests::{CLIENT, Number, OBSERVER, Quantity, SERVER};
+use finelog_vllm::requests::{CLIENT, Number, OBSERVER, Quantity};
 use itertools::Itertools;
 use sources::Ambiguous;
 pub use sources::Source;
@@ -23,6 +25,9 @@ pub use sources::Source;
 use crate::absence::seen_outside;
 use crate::context::Context;
 use crate::inventory::request_sightings;
+
+/// Traffic that pauses for longer than this has ended.
+const PAUSE_MS: i64 = 30_000;
 
 /// What is wanted of the requests.
 #[derive(Clone, Copy)]
@@ -62,12 +67,6 @@ pub struct Seen {
     pub nearby: Vec<Source>,
 }
 
-#[derive(Default)]
-struct Candidates<'a> {
-    by_observer: BTreeMap<String, Vec<Source>>,
-    counts: BTreeMap<&'a Job, Vec<&'a Counted>>,
-}
-
 impl Seen {
     pub fn slices(&self) -> impl Iterator<Item = &Slice> {
         self.sources.iter().flat_map(|source| &source.slices)
@@ -85,20 +84,31 @@ impl Seen {
         succeeded(&self.sources)
     }
 
-    /// The time in which these requests were served. It ends at an edge of `range` beyond which others ended.
+    /// The time in which these requests were served. It ends at an edge of `range` across which the traffic goes on.
     pub fn span(&self, range: TimeRange) -> Option<(i64, i64)> {
-        let starts =
-            self.slices().flat_map(|slice| slice.numbers(Number::StartMs)).copied().fold(f64::INFINITY, f64::min);
-        let ends = |sources: &[Source]| {
-            let slices = sources.iter().flat_map(|source| &source.slices);
-            slices.flat_map(|slice| [slice.times()[0], slice.times()[slice.rows.len() - 1]]).minmax().into_option()
+        let (start, end) = extent(self.slices().cloned())?;
+        let nearby = |from, to| {
+            let part = TimeRange::new(from, to).ok()?;
+            extent(self.nearby.iter().flat_map(|source| &source.slices).map(|slice| slice.within(part)))
         };
-        let ((first, last), (earliest, latest)) = ends(&self.sources).zip(ends(&self.nearby))?;
-        Some((
-            if earliest < first { range.from() } else { first.min(starts as i64) },
-            if latest > last { range.to() } else { last },
-        ))
+        let began_earlier =
+            nearby(TimeRange::ALL.from(), range.from()).is_some_and(|(_, last)| start - last <= PAUSE_MS);
+        let goes_on = nearby(range.to(), TimeRange::ALL.to()).is_some_and(|(next, _)| next - end <= PAUSE_MS);
+        Some((if began_earlier { range.from() } else { start }, if goes_on { range.to() } else { end }))
     }
+}
+
+/// The first start and the last end.
+fn extent(slices: impl Iterator<Item = Slice>) -> Option<(i64, i64)> {
+    let of_slice = |slice: Slice| {
+        let rows = itertools::izip!(slice.times(), slice.numbers(Number::StartMs), slice.numbers(Number::Latency));
+        let starts = rows.map(|(end, start, latency)| match start.is_nan() {
+            true => *end as f64 - latency.max(0.0) * 1000.0,
+            false => start.min(*end as f64),
+        });
+        Some((starts.reduce(f64::min)?.max(TimeRange::ALL.from() as f64) as i64, *slice.times().last()?))
+    };
+    slices.filter_map(of_slice).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
 fn failed(sources: &[Source]) -> usize {
@@ -205,23 +215,28 @@ impl<'a> Wanted<'a> {
         self.add_counts(&counts, &mut candidates);
         budget.limits().check_answer(candidates.len(), 0)?;
 
-        let mut doubts = BTreeMap::<String, Vec<String>>::new();
+        // For each reason, and whether the requests are used all the same, the groups that it is about.
+        let mut doubts = BTreeMap::<(String, bool), Vec<String>>::new();
         for (group, own) in candidates {
             budget.checkpoint().await?;
-            let is_busy = |counted: &&Counted| counted.intervals.iter().any(|interval| interval.finished > 0);
-            let is_scraped = own.counts.values().flatten().any(is_busy);
-            let unsplit = ambiguous.iter().find(|((job, _), _)| own.counts.contains_key(job));
-            let (seen, doubt) = match self.choose(&own, budget)? {
-                (None, None) if is_scraped && own.counts.keys().any(|job| recorded.contains(*job)) => (
-                    None,
-                    Some(unsplit.map_or_else(|| "they are missing".into(), |(origin, key)| cannot_split(origin, key))),
-                ),
-                chosen => chosen,
+            let (seen, flaw) = match own.choose(self.quantity, self.range, budget)? {
+                Some((seen, flaw)) => ((flaw.is_none() || self.insists() || !own.is_scraped()).then_some(seen), flaw),
+                None if own.is_scraped() && own.counts.keys().any(|job| recorded.contains(*job)) => {
+                    let unsplit = ambiguous.iter().find(|((job, _), _)| own.counts.contains_key(job));
+                    (
+                        None,
+                        Some(
+                            unsplit
+                                .map_or_else(|| "they are missing".into(), |(origin, key)| cannot_split(origin, key)),
+                        ),
+                    )
+                }
+                None => (None, None),
             };
-            if let Some(doubt) = doubt {
-                doubts.entry(doubt).or_default().push(name(&group));
+            if let Some(flaw) = flaw {
+                doubts.entry((flaw, seen.is_some() || self.insists())).or_default().push(name(&group));
             }
-            if is_scraped {
+            if own.is_scraped() {
                 selection.scraped.insert(group.clone());
             }
             selection.groups.extend(seen.map(|seen| (group, seen)));
@@ -230,12 +245,14 @@ impl<'a> Wanted<'a> {
             if self.insists() {
                 return Err(Error::invalid(format!("{}: select the whole job", cannot_split(origin, key))));
             } else if doubts.is_empty() {
-                doubts.insert(cannot_split(origin, key), Vec::new());
+                doubts.insert((cannot_split(origin, key), false), Vec::new());
             }
         }
-        let notice = |(reason, groups): (String, Vec<String>)| {
-            match self.insists() {
-                true => Notice::new(Code::PartOfRequests, format!("These are not all requests: {reason}.")),
+        let notice = |((reason, is_used), groups): ((String, bool), Vec<String>)| {
+            match is_used {
+                true => {
+                    Notice::new(Code::PartOfRequests, format!("These may not be all requests, each once: {reason}."))
+                }
                 false => Notice::new(Code::NotExact, format!("Single requests are not used: {reason}.")),
             }
             .naming(groups)
@@ -271,64 +288,6 @@ impl<'a> Wanted<'a> {
                 }
             }
         }
-    }
-
-    /// The first observer that saw all of a group's requests, or else why the first did not.
-    fn choose(&self, own: &Candidates<'_>, budget: &Budget) -> Result<(Option<Seen>, Option<String>)> {
-        let rank = |observer: &str| [CLIENT, SERVER].iter().position(|known| *known == observer);
-        let mut first = None;
-        for (observer, nearby) in
-            own.by_observer.iter().sorted_by_key(|(observer, _)| std::cmp::Reverse(rank(observer)))
-        {
-            let sources = nearby.iter().map(|source| source.within(self.range)).filter(|own| !own.slices.is_empty());
-            let seen = Seen { observer: observer.clone(), sources: sources.collect(), nearby: nearby.clone() };
-            match self.gap(own, &seen, budget)? {
-                None if seen.sources.is_empty() => {}
-                None => return Ok((Some(seen), None)),
-                Some(gap) => drop(first.get_or_insert((seen, gap))),
-            }
-        }
-        Ok(first.map_or((None, None), |(seen, gap)| (self.insists().then_some(seen), Some(gap))))
-    }
-
-    /// What `seen` lacks of the requests that each job's scrapes counted, or without scrapes, that another observer saw.
-    fn gap(&self, own: &Candidates<'_>, seen: &Seen, budget: &Budget) -> Result<Option<String>> {
-        let (whose, by_job) =
-            (possessive(&seen.observer), seen.nearby.iter().into_group_map_by(|source| job_of(&source.series)));
-        let slices = |job: &Job| by_job.get(job).into_iter().flatten().flat_map(|source| &source.slices);
-        for (&job, counts) in &own.counts {
-            let _memory = budget.reserve(slices(job).map(|slice| 2 * size_of_val(slice.times())).sum())?;
-            let mut times: Vec<i64> = slices(job).flat_map(Slice::failures).map(|request| request.time()).collect();
-            for slice in slices(job).flat_map(Slice::successes) {
-                let known = slice.times().iter().zip(slice.inputs(self.quantity));
-                times.extend(known.filter(|(_, inputs)| self.quantity.is_known(*inputs)).map(|(time, _)| *time));
-            }
-            times.sort();
-            if let Some(counts::Shortfall { missing, from, to }) = counts::shortfall(counts, &times) {
-                let (missing, from, to) = (requests(missing), format_time(from), format_time(to));
-                return Ok(Some(format!(
-                    "{whose} records lack {missing} that the scrapes of {} counted, from {from} to {to}",
-                    job.1
-                )));
-            }
-        }
-        let around = self.range.widened(counts::MARGIN_MS, counts::MARGIN_MS);
-        for (other, sources) in own.by_observer.iter().filter(|(other, _)| **other != seen.observer) {
-            let unscraped = sources.iter().filter(|source| !own.counts.contains_key(&job_of(&source.series)));
-            for (job, theirs) in
-                unscraped.map(|source| source.within(self.range)).into_group_map_by(|source| job_of(&source.series))
-            {
-                let ours = by_job.get(&job).into_iter().flatten().map(|source| source.within(around)).collect_vec();
-                if let Some(missing @ 1..) = succeeded(&theirs).checked_sub(succeeded(&ours)) {
-                    return Ok(Some(format!(
-                        "{whose} records lack {} of {} that the {other} saw",
-                        requests(missing),
-                        job.1
-                    )));
-                }
-            }
-        }
-        Ok(None)
     }
 }
 

@@ -3,10 +3,9 @@
 //! A span names neither the model nor the engine, and a client knows no replica. A request therefore takes each label that
 //! it lacks from the metrics of its replica, or else from those of its whole job, if they all agree on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use finelog_model::budget::Budget;
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
 use finelog_model::series::Series;
@@ -16,7 +15,7 @@ use finelog_vllm::catalogue::{self, HEARTBEAT};
 use finelog_vllm::requests::{CLIENT, OBSERVER};
 use itertools::Itertools;
 
-use super::counts::{self, Counted, Job, job_of};
+use super::counts::{Counted, Job, job_of};
 use crate::context::Context;
 use crate::inventory::sightings;
 
@@ -100,14 +99,28 @@ pub async fn of(
             }
         }
     }
-    let mut sources = Vec::new();
-    for chunks in by_origin(chunks) {
+    let origins = by_origin(chunks);
+    let placed = origins.iter().map(|chunks| &*chunks[0].series).filter(|series| series.label(OBSERVER) != CLIENT);
+    let (placed, mut sources) = (placed.into_group_map_by(|series| job_of(series)), Vec::new());
+    // If a busy engine has no records under its own name, they may be among those of another.
+    let is_split = |(job, series): (&Job, &Vec<&Series>)| {
+        let busy = match counts.get(job) {
+            Some(counts) => {
+                counts.iter().filter(|counted| counted.is_busy()).map(|counted| &counted.series).collect_vec()
+            }
+            None => engines.get(job).into_iter().flatten().collect(),
+        };
+        busy.iter().all(|engine| series.iter().any(|own| names(own, engine))).then(|| job.clone())
+    };
+    let split: BTreeSet<Job> = placed.iter().filter_map(is_split).collect();
+    for chunks in &origins {
         context.budget.checkpoint().await?;
-        let (series, slices) = (&chunks[0].series, distinct(&chunks, range, &context.budget)?);
+        let (series, slices) = (&chunks[0].series, distinct(chunks, range, &context.budget)?);
         let job = job_of(series);
         let of_job = engines.get(&job).map_or(&[][..], Vec::as_slice);
-        let engines =
-            engines_of(series, &slices, of_job, counts.get(&job).map_or(&[], Vec::as_slice), &context.budget)?;
+        let named = of_job.iter().filter(|engine| names(series, engine)).cloned().collect_vec();
+        let is_placed = !named.is_empty() && series.label(OBSERVER) != CLIENT && split.contains(&job);
+        let engines = if is_placed { named } else { of_job.to_vec() };
         let labels =
             |slice: &Slice| (slice.chunk.series.resource_json.clone(), slice.chunk.series.attributes_json.clone());
         for own in slices.chunk_by(|a, b| Arc::ptr_eq(&a.chunk, &b.chunk) || labels(a) == labels(b)) {
@@ -121,21 +134,7 @@ pub async fn of(
     Ok(sources)
 }
 
-/// The engines of the replica that `series` names, unless it has more requests than they finished. Else the job's.
-fn engines_of(
-    series: &Series,
-    slices: &[Slice],
-    of_job: &[Arc<Series>],
-    counts: &[Counted],
-    budget: &Budget,
-) -> Result<Vec<Arc<Series>>> {
-    let is_named = |engine: &Series| PLACE.iter().all(|key| ["", engine.label(key)].contains(&series.label(key)));
-    let named = of_job.iter().filter(|engine| is_named(engine)).cloned().collect_vec();
-    if named.is_empty() || named.len() == of_job.len() || series.label(OBSERVER) == CLIENT {
-        return Ok(of_job.to_vec());
-    }
-    let _memory = budget.reserve(slices.iter().map(|slice| 2 * size_of_val(slice.times())).sum())?;
-    let times = slices.iter().flat_map(Slice::times).copied().sorted().collect_vec();
-    let counts = counts.iter().filter(|counted| is_named(&counted.series)).collect_vec();
-    Ok(if counts::has_surplus(&counts, &times) { of_job.to_vec() } else { named })
+/// Whether the labels of a `series` of requests name `engine`, alone or among others.
+fn names(series: &Series, engine: &Series) -> bool {
+    PLACE.iter().all(|key| ["", engine.label(key)].contains(&series.label(key)))
 }

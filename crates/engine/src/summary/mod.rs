@@ -7,11 +7,12 @@ mod table;
 
 use std::collections::{BTreeMap, HashMap};
 
-use finelog_metric::{Basis, MetricQuery};
+use finelog_metric::{Basis, Function, MetricQuery};
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
 use finelog_model::notice::{Code, Notice};
 use finelog_model::time::{Step, TimeRange};
+use finelog_model::unit::Unit;
 use finelog_vllm::catalogue::HEARTBEAT;
 use finelog_vllm::requests::{CLIENT, Number, Quantity};
 use itertools::Itertools;
@@ -25,12 +26,17 @@ use crate::chart::decode_speed::{PER_REQUEST, PER_TOKEN};
 use crate::chart::prefill_speed;
 use crate::context::Context;
 use crate::request::SummaryQuery;
-use crate::requests::{Seen, Wanted};
+use crate::requests::{Seen, Selection, Wanted};
 use crate::together::Together;
 
 const METHOD: &str = "-- A row for each group that has num_requests_running. Its duration is the part of the range that those samples cover.
 -- A rate is that of its query below, times the range's width, over the duration. The decode speed is 1 over a mean
 -- time per token, and the prefill speed is the average of the chart prefill_speed.";
+
+const GENERATED: &str = "generation_tokens_total";
+
+/// A log also has the tokens of requests that were abandoned or have not ended.
+const LEAST_SHARE_OF_TOKENS: f64 = 0.9;
 
 #[derive(Debug)]
 pub struct Summary {
@@ -139,7 +145,8 @@ impl Summary {
             other => other == Recipe::Failures,
         });
         let basis = if needs_requests { Basis::Auto } else { Basis::Buckets };
-        let requests = Wanted { basis, ..wanted }.select(context).await?;
+        let mut requests = Wanted { basis, ..wanted }.select(context).await?;
+        self.drop_parts(context, &mut requests, filters, range).await?;
 
         let serve = |(labels, presence): (Vec<String>, Presence)| {
             let of_query = |recipe: Recipe| {
@@ -177,6 +184,35 @@ impl Summary {
         };
         Ok(present.into_iter().map(serve).collect())
     }
+
+    /// Drops the requests of each group whose log shows far more tokens. They are a part, and give none of its totals.
+    async fn drop_parts(
+        &mut self,
+        context: &Context,
+        requests: &mut Selection,
+        filters: &[Filter],
+        range: TimeRange,
+    ) -> Result<()> {
+        self.notices.extend(requests.doubts.iter().filter(|notice| notice.code == Code::PartOfRequests).cloned());
+        if requests.groups.keys().all(|group| requests.scraped.contains(group)) {
+            return Ok(());
+        }
+        let total = MetricQuery::new(Function::Total, GENERATED, filters);
+        let total = MetricQuery { group_by: self.keys.clone(), instant: true, ..total };
+        for line in &Together::of(context, [total], range, Step::MINUTE).await?.answers[0].lines.lines {
+            let seen = requests.groups.get(&line.labels).filter(|_| !requests.scraped.contains(&line.labels));
+            let tokens = seen.and_then(|seen| total_of(seen, GENERATED)).zip(line.points.first());
+            if let Some((own, (_, all))) = tokens.filter(|(own, (_, all))| *own < LEAST_SHARE_OF_TOKENS * all) {
+                let text = format!(
+                    "The single requests have only {} of the generated tokens, so the latencies are of a part.",
+                    Unit::Ratio.write(own / all)
+                );
+                self.notices.push(Notice::new(Code::PartOfRequests, text).naming([line.labels.join(" ")]));
+                requests.groups.remove(&line.labels);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The fewest metric queries that give all of `recipes`.
@@ -203,7 +239,7 @@ fn total_of(seen: &Seen, counter: &str) -> Option<f64> {
     let total = match counter {
         "request_success_total" => seen.succeeded() as f64,
         "prompt_tokens_total" => sum(Number::PromptTokens),
-        "generation_tokens_total" => sum(Number::OutputTokens),
+        GENERATED => sum(Number::OutputTokens),
         _ => return None,
     };
     (!total.is_nan()).then_some(total)

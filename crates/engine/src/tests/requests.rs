@@ -202,7 +202,9 @@ async fn a_part_of_the_requests_is_never_shown_as_the_whole() {
         let insisting = ask(&source, json!({ "metric": LATENCY, "basis": "requests" }), whole).await;
         assert!(said(&insisting, Code::PartOfRequests).contains("that the scrapes of /a counted"));
         let by_task = ask(&source, json!({ "metric": LATENCY, "groupBy": ["task_id"] }), whole).await;
-        assert!(said(&by_task, Code::Exact).ends_with("/a/0.") && said(&by_task, Code::NotExact).ends_with("/a/1."));
+        assert!(said(&by_task, Code::NotExact).ends_with("/a/1."));
+        // A replica without any spans may have sent them under the other's name.
+        assert_eq!(said(&by_task, Code::Exact).ends_with("/a/0."), lost.start > 0.0);
         let earlier = ask(&source, json!({ "metric": LATENCY }), (0, 100_000, 60_000)).await;
         assert_eq!(said(&earlier, Code::Exact).is_empty(), lost.start == 0.0);
     }
@@ -229,6 +231,51 @@ async fn the_spans_of_all_replicas_under_one_name_are_not_taken_for_that_replica
     let (store, whole) = (store_of(&rows), (0, END, 60_000));
     let source = open(store.path(), Placement::Cheapest);
     assert!(!said(&ask(&source, json!({ "metric": LATENCY }), whole).await, Code::Exact).is_empty());
-    let one = ask(&source, json!({ "metric": LATENCY, "filters": filter("replica", "0/e0") }), whole).await;
-    assert!(said(&one, Code::NotExact).contains("do not tell each request's replica"), "{:?}", one.notices);
+    for range in [whole, (100_000, 105_000, 1000)] {
+        let one = ask(&source, json!({ "metric": LATENCY, "filters": filter("replica", "0/e0") }), range).await;
+        assert!(said(&one, Code::NotExact).contains("do not tell each request's replica"), "{:?}", one.notices);
+    }
+}
+
+#[tokio::test]
+async fn neither_failures_nor_a_second_record_make_up_for_missing_requests() {
+    let (rows, _) = simulate("/a", 0, &[CLIENT], vec![]);
+    let edited = |row: &Row, from: &str, to: &str| Row {
+        body_json: row.body_json.as_ref().map(|body| body.replace(from, to)),
+        ..row.clone()
+    };
+    let failing = rows
+        .iter()
+        .enumerate()
+        .map(|(nth, row)| edited(row, "{", if nth % 30 == 0 { r#"{"error":"HTTP 400","# } else { "{" }));
+    let doubled = rows.iter().flat_map(|row| [row.clone(), edited(row, "cmpl", "again")]);
+    for (rows, reason) in [(failing.collect_vec(), "lack"), (doubled.collect(), "more requests than")] {
+        let store = store_of(&rows);
+        let answer =
+            ask(&open(store.path(), Placement::Cheapest), json!({ "metric": LATENCY }), (0, END, 60_000)).await;
+        assert!(said(&answer, Code::NotExact).contains(reason), "{:?}", answer.notices);
+    }
+}
+
+#[tokio::test]
+async fn without_scrapes_a_run_that_is_stored_twice_or_that_only_the_other_observer_saw_is_warned_of() {
+    let (all, _) = simulate("/a", 0, &[SERVER], vec![]);
+    let run = all.iter().filter(|row| &*row.name == "request").collect_vec();
+    for (observer, reason) in [(SERVER, "twice"), (CLIENT, "that the client saw")] {
+        let attributes_json = labels_json([("observer", observer)]);
+        let later = |row: &Row| Row {
+            timestamp_ms: row.timestamp_ms + 3_600_000,
+            attributes_json: attributes_json.clone(),
+            ..row.clone()
+        };
+        let store = store_of(&run.iter().flat_map(|row| [(*row).clone(), later(row)]).collect_vec());
+        let (source, range) = (open(store.path(), Placement::Cheapest), (0, 7_200_000, 60_000));
+        for query in [json!({ "metric": LATENCY }), json!({ "queryType": "summary", "measures": ["requests"] })] {
+            assert!(said(&ask(&source, query, range).await, Code::PartOfRequests).contains(reason));
+        }
+        assert_eq!(
+            rows(&ask(&source, json!({ "queryType": "chart", "chart": "outside_engine" }), range).await),
+            [""; 0]
+        );
+    }
 }

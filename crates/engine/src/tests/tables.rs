@@ -48,7 +48,10 @@ async fn sql_needs_only_the_tables_that_it_reads() {
     write_log(&root.path().join("log/seg_L0_1.parquet"), &[1, 2], None, WriterProperties::default());
     let (tables, count) =
         (open(root.path(), Placement::Cheapest).vocabulary().await.unwrap().tables, "SELECT COUNT(*) FROM log");
-    assert_eq!(tables.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["telemetry_deltas", "scheduler_steps", "log"]);
+    assert_eq!(
+        tables.iter().map(|(name, _)| name).collect::<Vec<_>>(),
+        ["telemetry_deltas", "scheduler_steps", "requests", "log"]
+    );
     assert_eq!(rows(&ask(root.path(), sql(count, "table")).await), ["2"]);
 
     fs::create_dir(root.path().join(VLLM_TABLE)).unwrap();

@@ -124,7 +124,8 @@ fn of_logged_steps(window: &Window) -> Option<Step> {
 
 fn of_metrics(window: &Window) -> Option<Step> {
     let running = window.level(Signal::Running).filter(|_| window.decodes() >= FEWEST_DECODES)?;
-    let gap = window.increase(Signal::InterTokenSeconds).map(|seconds| seconds.amount / window.decodes());
+    let gaps = window.increase(Signal::InterTokenGaps).map_or(window.decodes(), |gaps| gaps.amount);
+    let gap = window.increase(Signal::InterTokenSeconds).map(|seconds| seconds.amount / gaps);
     let (seconds, requests, margin) = match gap.filter(|_| !window.is_through_ray) {
         Some(gap) => (gap, window.rate(Signal::InterTokenSeconds)?.max(running.busy_mean().unwrap_or(1.0)), 1.0),
         None if running.is_never_zero() && running.samples >= 2.0 => {

@@ -202,8 +202,14 @@ impl Window {
     }
 
     /// How often a decoding request was in a step. Without speculative decoding, it gains one token each time.
+    ///
+    /// It is of the time that the token counter covers, also where scrapes were cut before their histograms.
     pub(super) fn decodes(&self) -> f64 {
-        self.amount(if self.has(Signal::InterTokenGaps) { Signal::InterTokenGaps } else { Signal::GeneratedTokens })
+        let (gaps, tokens) = (Signal::InterTokenGaps, Signal::GeneratedTokens);
+        match self.rate(gaps).zip(self.increase(tokens)) {
+            Some((rate, counted)) if !self.covers_alike(gaps, tokens) => rate * counted.seconds(),
+            _ => self.amount(if self.has(gaps) { gaps } else { tokens }),
+        }
     }
 
     /// The mean time between two tokens of a request, if the window has enough of them.

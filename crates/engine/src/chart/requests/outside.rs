@@ -20,9 +20,12 @@ use crate::requests::{Seen, Wanted, requests, why_none};
 
 const MEASURES: [(&str, Number); 2] = [("First token", Number::FirstToken), ("Whole request", Number::Latency)];
 
+/// A benchmark's clock may be this far from the server's.
+const CLOCKS_APART_MS: i64 = 10_000;
+
 const METHOD: &str =
     "-- The means of first_token_s and latency_s in the view requests, for each observer. They are subtracted only if
--- both have the same number of requests without an error, and the same sum of output_tokens.";
+-- both have the same number of requests without an error, with the same sum of output_tokens and at the same time.";
 
 pub async fn outside_engine(context: &Context, filters: &[Filter], range: TimeRange) -> Result<Answer> {
     let (filters, by) =
@@ -31,10 +34,15 @@ pub async fn outside_engine(context: &Context, filters: &[Filter], range: TimeRa
     let of = |observer: &str| selection.groups.get(&[observer.to_owned()][..]).filter(|seen| seen.succeeded() > 0);
     let sum = |seen: &Seen, number| seen.successes().iter().flat_map(|slice| slice.numbers(number)).sum::<f64>();
     let work = |seen: &Seen| (seen.succeeded(), sum(seen, Number::OutputTokens));
+    let are_at_once = |a: &Seen, b: &Seen| {
+        a.span(range)
+            .zip(b.span(range))
+            .is_some_and(|(a, b)| (a.0 - b.0).abs().max((a.1 - b.1).abs()) <= CLOCKS_APART_MS)
+    };
     let (mut rows, mut notices) = (Vec::new(), Vec::new());
     let mut explain = |text: String| notices.push(Notice::new(Code::NothingToCount, text));
     match (of(CLIENT), of(SERVER)) {
-        (Some(client), Some(server)) if work(client) == work(server) => {
+        (Some(client), Some(server)) if work(client) == work(server) && are_at_once(client, server) => {
             let means = |number| [client, server].map(|seen| sum(seen, number) / seen.succeeded() as f64);
             rows.extend(MEASURES.map(|(name, number)| (name, means(number))));
             notices.push(Notice::new(
