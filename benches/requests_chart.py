@@ -62,7 +62,9 @@ def _write(spans_path: Path, scrapes_path: Path) -> None:
                 counts[bisect.bisect_left(BOUNDS, latency)] += 1
                 total += latency
                 batch.append(_span(chance, end_ms, queue, prefill, decode))
-            spans.write(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": batch}]}]}, separators=(",", ":")) + "\n")
+            spans.write(
+                json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": batch}]}]}, separators=(",", ":")) + "\n"
+            )
             buckets = zip(BOUNDS, itertools.accumulate(counts), strict=True)
             samples = [(f'bucket{{le="{"+Inf" if le == math.inf else le}"}}', float(count)) for le, count in buckets]
             for name, value in [*samples, ("count", sum(counts)), ("sum", total)]:

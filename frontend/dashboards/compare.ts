@@ -32,7 +32,8 @@ const differences = table({
   overrides: [
     matching(/^(measure|unit|(serve|baseline)(_lower|_upper)?)$/, HIDDEN_COLUMN),
     ...widths({ title: 180, change: 85 }),
-    matching(/_text$/, { 'custom.minWidth': 200 }),
+    named('serve_text', { 'custom.minWidth': 200 }),
+    named('baseline_text', { 'custom.minWidth': 200 }),
     named('change', { unit: SHARE, decimals: 1 }),
   ],
 });
@@ -71,7 +72,7 @@ export const compare = dashboard('compare', {
     {
       beside: differences,
       lines: [
-        line(9, sinceStart('Generated tokens', 'The rate of', rate('generation_tokens_total'), TOKENS_PER_SECOND)),
+        line(10, sinceStart('Generated tokens', 'The rate of', rate('generation_tokens_total'), TOKENS_PER_SECOND)),
         line(9, sinceStart('First token p99', INTERPOLATED, quantile('time_to_first_token_seconds', 0.99), 's')),
         line(
           9,

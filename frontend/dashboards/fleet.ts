@@ -49,8 +49,8 @@ const serves = table({
   title: 'Serves',
   description:
     `A row per cluster and job that reported \`${HEARTBEAT}\`, latest first. All figures are for the time range. ` +
-    '"Replicas" counts the engines seen, so a replaced Ray worker counts twice. A percentile is an estimate, ' +
-    'with the bounds of the true value after it. Click a serve to open it from its first sample in the range to its last.',
+    '"Replicas" counts the engines seen, so a replaced Ray worker counts twice. A percentile is exact, ' +
+    'or has the bounds of the true value after it. Click a serve to open it from its first sample in the range to its last.',
   queries: [
     summary(
       ['job_id', 'cluster'],
@@ -68,7 +68,7 @@ const serves = table({
     ...SUMMARY_COLUMNS,
     named('job_id', { displayName: 'Serve', links: [OPEN_SERVE], 'custom.minWidth': 130 }),
     named('cluster', { displayName: 'Cluster' }),
-    named('models', { 'custom.minWidth': 110 }),
+    named('models', { 'custom.minWidth': 160 }),
     named('kv_cache_peak', { displayName: 'Peak KV' }),
     ...widths({
       cluster: 80,

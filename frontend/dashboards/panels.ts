@@ -80,6 +80,7 @@ function override(id: string, options: string, properties: Properties): Override
 
 export const named = (name: string, properties: Properties): Override => override('byName', name, properties);
 
+/** Unlike `named`, it sees only a field's title if it has one. */
 export const matching = (pattern: RegExp, properties: Properties): Override =>
   override('byRegexp', pattern.toString(), properties);
 
@@ -95,7 +96,8 @@ export const widths = (pixels: Record<string, number>): Override[] =>
 
 /** The columns of a summary that are for programs: a quantile's text has its number and its bounds. */
 export const SUMMARY_COLUMNS = [
-  matching(/^(.*_(lower|upper|p\d+)|(from|to)_ms|first_seen)$/, HIDDEN_COLUMN),
+  matching(/_(lower|upper)$|^(from|to)_ms$/, HIDDEN_COLUMN),
+  ...['first_token_p99', 'request_latency_p99', 'first_seen'].map((name) => named(name, HIDDEN_COLUMN)),
   named('kv_cache_peak', { unit: SHARE, decimals: 0 }),
   named('last_seen', { unit: 'dateTimeFromNow' }),
 ];

@@ -67,7 +67,20 @@ const slowest = table({
     'Failed requests are left out.',
   queries: [chart('slowest_requests')],
   empty,
-  overrides: [matching(/^(Latency|Queue|Prefill|Decode|First token|Per token)$/, { unit: 's' }), ...widths({ time: 170 })],
+  overrides: [
+    matching(/^(Queue|Prefill|First token|Per token)$/, { unit: 's' }),
+    matching(/^(Latency|Decode)$/, { unit: WHOLE_SECONDS }),
+    named('request_id', { 'custom.minWidth': 200 }),
+    ...widths({
+      time: 205,
+      latency_s: 80,
+      queue_s: 80,
+      prefill_s: 80,
+      decode_s: 80,
+      prompt_tokens: 80,
+      output_tokens: 80,
+    }),
+  ],
 });
 
 const SCATTER = { drawStyle: GraphDrawStyle.Points, showPoints: VisibilityMode.Always, pointSize: 3 };
@@ -112,16 +125,18 @@ const LEVELS =
 const curve: Draft = {
   ...trend({
     title: 'Latency against throughput',
-    description: `A point for each level of concurrency, which the table beside it names. ${LEVELS}`,
+    description: `A point for each level of concurrency, which the table below names. ${LEVELS}`,
     queries: [chart('concurrency')],
     unit: WHOLE_SECONDS,
     empty,
-    width: 9,
     style: { drawStyle: GraphDrawStyle.Points, showPoints: VisibilityMode.Always, pointSize: 8 },
     overrides: [named('output_token_rate', { unit: TOKENS_PER_SECOND, 'custom.axisLabel': 'Output throughput' })],
   }),
   transformations: [
-    { id: 'filterFieldsByName', options: { include: { names: ['Output throughput', 'Latency, p50', 'Latency, p90'] } } },
+    {
+      id: 'filterFieldsByName',
+      options: { include: { names: ['Output throughput', 'Latency, p50', 'Latency, p90'] } },
+    },
     { id: 'sortBy', options: { sort: [{ field: 'Output throughput' }] } },
   ],
 };
@@ -137,7 +152,7 @@ const levels = table({
     named('goodput_share', { unit: SHARE, decimals: 0 }),
     named('output_token_rate', { unit: TOKENS_PER_SECOND, 'custom.minWidth': 145 }),
     named('request_rate', { unit: 'reqps', 'custom.minWidth': 110 }),
-    ...widths({ verdict: 165 }),
+    ...widths({ concurrency: 80, verdict: 165, goodput_share: 70, requests: 90 }),
   ],
 });
 
@@ -149,6 +164,7 @@ const outside = table({
   queries: [chart('outside_engine')],
   unit: 's',
   empty: noSamples('requests that both observers saw'),
+  overrides: [named('measure', { 'custom.minWidth': 125 }), named('outside_s', { 'custom.minWidth': 150 })],
 });
 
 export const requests = dashboard('requests', {
@@ -174,7 +190,7 @@ export const requests = dashboard('requests', {
         ),
       ],
     },
-    { title: 'Goodput', lines: [line(8, goodputShare, goodputRate), line(10, curve, levels)] },
+    { title: 'Goodput', lines: [line(8, goodputShare, goodputRate, curve), line(10, levels)] },
     { title: 'Client and server', lines: [line(5, outside)] },
   ],
 });

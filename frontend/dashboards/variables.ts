@@ -1,7 +1,19 @@
 // The dashboards' variables. They share their names, so that links carry the selection from one dashboard to the next.
 import { type VariableModel, VariableRefresh, VariableSort } from '@grafana/schema';
 import { ALL, type Filter } from '../src/query';
-import { CLUSTER, DATASOURCE, JOB, level, mean, MODEL, overRange, PLUGIN_ID, type Query, REPLICA, sqlTable } from './queries';
+import {
+  CLUSTER,
+  DATASOURCE,
+  JOB,
+  level,
+  mean,
+  MODEL,
+  overRange,
+  PLUGIN_ID,
+  type Query,
+  REPLICA,
+  sqlTable,
+} from './queries';
 
 /** Every engine reports this gauge at every scrape, so it lists the serves without reading their other rows. */
 export const HEARTBEAT = 'num_requests_running';
@@ -58,7 +70,13 @@ FROM (SELECT 1) AS one LEFT JOIN (${RANKED_JOBS}) AS jobs ON TRUE
 ORDER BY ${order}`;
 
 export function typed(name: string, label: string, initial: number): VariableModel {
-  return { type: 'textbox', name, label, query: String(initial), current: { text: String(initial), value: String(initial) } };
+  return {
+    type: 'textbox',
+    name,
+    label,
+    query: String(initial),
+    current: { text: String(initial), value: String(initial) },
+  };
 }
 
 export function choice(name: string, label: string, values: number[], initial: number): VariableModel {
@@ -87,7 +105,10 @@ export const models = (filters: Filter[]): VariableModel => labelValues('model',
 export const adHoc: VariableModel = { type: 'adhoc', name: 'filters', label: 'Filters', datasource: DATASOURCE };
 
 /** With All, the backend prefers the server's requests. It never pools two observers. */
-export const observer: VariableModel = { ...labelValues('observer', 'Observer', 'observer', [CLUSTER, JOB]), multi: false };
+export const observer: VariableModel = {
+  ...labelValues('observer', 'Observer', 'observer', [CLUSTER, JOB]),
+  multi: false,
+};
 
 const ofServe = (jobOrder: string): VariableModel[] => [
   datasource,

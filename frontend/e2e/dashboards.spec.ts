@@ -63,3 +63,9 @@ test("a quantile's tile shows its bounds, and compare names its jobs", async ({ 
     'Change',
   ]);
 });
+
+test("the fleet's table has each percentile once, and no column that is for programs", async ({ page }) => {
+  await page.goto('/d/finelog-vllm-fleet');
+  const headers = panel(page, 'Serves').getByRole('columnheader');
+  await expect(headers.filter({ hasText: /p99|First seen|_/ })).toHaveText(['First token, p99', 'Request, p99']);
+});

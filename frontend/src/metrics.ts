@@ -23,7 +23,10 @@ export const FUNCTIONS: Record<MetricFunction, { description: string; options: O
   min: { description: 'Lowest value over time', options: ['aggregation'] },
   max: { description: 'Highest value over time', options: ['aggregation'] },
   last: { description: 'Latest value', options: ['aggregation'] },
-  quantile: { description: 'Percentiles, of single requests or from buckets', options: ['quantiles', 'bounds', 'cumulative'] },
+  quantile: {
+    description: 'Percentiles, of single requests or from buckets',
+    options: ['quantiles', 'bounds', 'cumulative'],
+  },
   mean: { description: 'Exact average of the observations', options: ['cumulative'] },
   share_below: { description: 'Share at or under a threshold', options: ['threshold', 'cumulative'] },
   heatmap: { description: 'Observations per bucket', options: ['cumulative'] },
@@ -59,13 +62,29 @@ export function withFunction<T extends MetricSelection>(selection: T, fn: Metric
 export function withMetric<T extends MetricSelection>(selection: T, name: string, metric: Metric | undefined): T {
   const suits = selection.function !== undefined && metric?.functions.includes(selection.function);
   // The aggregation goes back to the default: a sum suits request counts but is wrong for a ratio.
-  const renamed = { ...selection, metric: name, aggregation: undefined, basis: hasBasis(name) ? selection.basis : undefined };
+  const renamed = {
+    ...selection,
+    metric: name,
+    aggregation: undefined,
+    basis: hasBasis(name) ? selection.basis : undefined,
+  };
   return withFunction(renamed, suits ? selection.function : metric?.defaultFunction);
 }
 
 /** The fields that decide a metric query's numbers, apart from its filters. */
 export function computationOf(selection: MetricSelection): MetricSelection {
-  const { metric, function: fn, aggregation, quantiles, threshold, bounds, basis, cumulative, groupBy, instant } = selection;
+  const {
+    metric,
+    function: fn,
+    aggregation,
+    quantiles,
+    threshold,
+    bounds,
+    basis,
+    cumulative,
+    groupBy,
+    instant,
+  } = selection;
   return { metric, function: fn, aggregation, quantiles, threshold, bounds, basis, cumulative, groupBy, instant };
 }
 

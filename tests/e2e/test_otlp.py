@@ -11,7 +11,9 @@ from collecting import collecting
 from otlp import address_of, by_grpc, by_http
 from waiting import wait_for
 
-ROWS = "SELECT timestamp_ms, service, kind, name, body_json, resource_attributes_json, attributes_json FROM telemetry_v1"
+ROWS = (
+    "SELECT timestamp_ms, service, kind, name, body_json, resource_attributes_json, attributes_json FROM telemetry_v1"
+)
 ORDER = " ORDER BY timestamp_ms, body_json"
 COUNT = "SELECT COUNT(*) AS n FROM requests"
 

@@ -44,7 +44,7 @@ function fieldOption(id: string): FieldConfigPropertyItem {
     override: () => null,
     process: (special[id] ?? identityOverrideProcessor) as FieldConfigPropertyItem['process'],
     settings: { expandTemplateVars: true },
-    shouldApply: ({ type }) => type !== FieldType.time || id !== 'unit',
+    shouldApply: ({ type }) => type !== FieldType.time || !['unit', 'axisLabel'].includes(id),
     defaultValue: id === 'color' ? { mode: 'palette-classic' } : undefined,
   };
 }

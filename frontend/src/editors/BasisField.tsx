@@ -13,7 +13,11 @@ const BASES: Array<{ label: string; value: Basis }> = [
 export function BasisField({ basis = 'auto', onChange }: { basis?: Basis; onChange: (basis?: Basis) => void }) {
   return (
     <Labelled label="Basis" tooltip="Auto is exact where single requests cover the selection, and else uses buckets.">
-      <RadioButtonGroup options={BASES} value={basis} onChange={(next) => onChange(next === 'auto' ? undefined : next)} />
+      <RadioButtonGroup
+        options={BASES}
+        value={basis}
+        onChange={(next) => onChange(next === 'auto' ? undefined : next)}
+      />
     </Labelled>
   );
 }

@@ -18,6 +18,7 @@ use crate::{Datasource, Placement};
 const LATENCY: &str = "e2e_request_latency_seconds";
 const END: i64 = 420_000;
 
+type Measure = fn(&Finished) -> f64;
 type Truth = Vec<(usize, i64, Finished)>;
 
 fn simulate(
@@ -59,7 +60,7 @@ fn stored(seconds: f64) -> f64 {
 
 #[tokio::test]
 async fn exact_quantiles_are_the_true_ones_at_any_step_and_filter() {
-    let metrics: [(&str, fn(&Finished) -> f64); 4] = [
+    let metrics: [(&str, Measure); 4] = [
         (LATENCY, |own| stored(own.latency)),
         ("time_to_first_token_seconds", |own| stored(own.first_token)),
         ("request_queue_time_seconds", |own| stored(own.queue)),
