@@ -1,6 +1,6 @@
 // The two batch-size charts: every scheduler step, and the mean that snapshots allow.
 import { LineInterpolation, VisibilityMode } from '@grafana/schema';
-import { COARSE, colour, matching, named, noObservations, noSamples, timeseries, trend } from './panels';
+import { COARSE, colour, matching, named, noSamples, timeseries, trend } from './panels';
 import { chart } from './queries';
 
 export const batchSizeById = trend({
