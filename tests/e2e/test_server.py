@@ -54,8 +54,12 @@ def slices(proxy):
 
 
 def is_side_question(body):
-    """Whether it asks for the log's status lines, or for the two counters that tell a replica's role."""
-    return b"log_num_requests_running" in body or (b"request_success_total" in body and b"generation_tokens" in body)
+    """Whether it asks for the log's status lines, single requests, or the two counters that tell a replica's role."""
+    return (
+        b"log_num_requests_running" in body
+        or (b"'request'" in body and b"AS events" in body)
+        or (b"request_success_total" in body and b"generation_tokens" in body)
+    )
 
 
 def test_acceptance_in_plain_sql(cli, shared, fleet):
