@@ -49,11 +49,15 @@ test: $(NODE_MODULES)
 	cargo test --locked
 	$(NPM) test
 
+# The load test needs the machine to itself. pytest's tests often wait, so the browser's run beside them, on files that
+# `pree2e` has built before either starts.
 e2e: build
 	scripts/install-chromium
 	go -C tests/host test -count=1 -timeout 30m ./...
-	bin=$(PYTHON_BIN) && cd tests/e2e && "$$bin/pytest"
-	$(NPM) run e2e
+	$(NPM) run pree2e
+	$(NPM) run e2e --ignore-scripts & browser=$$!; \
+		bin=$(PYTHON_BIN) && cd tests/e2e && "$$bin/pytest"; commands=$$?; \
+		wait $$browser && exit $$commands
 
 # Without the load test and the tests of the zip, which need the optimised binary. TESTS picks pytest's tests.
 e2e-quick: export FINELOG_BINARY := $(CURDIR)/$(QUICK_BINARY)
