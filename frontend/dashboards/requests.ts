@@ -89,7 +89,7 @@ const SCATTER_COLOURS = [named('latency_s', colour('blue')), named('first_token_
 function scatter(panel: typeof trend, title: string, name: ChartName, axis?: string): Draft {
   return panel({
     title,
-    description: 'A point for each request. Of many, an even sample is drawn, together with the slowest.',
+    description: 'A point for each request. Of many, a sample is drawn, together with the slowest.',
     queries: [chart(name)],
     unit: WHOLE_SECONDS,
     empty,

@@ -1,5 +1,6 @@
 //! Tables with a row for each of some requests: the slowest, or a sample to draw as points.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{StringArray, TimestampMillisecondArray};
@@ -11,6 +12,7 @@ use finelog_model::time::TimeRange;
 use finelog_model::unit::Unit;
 use finelog_series::requests::{Request, Slice};
 use finelog_vllm::requests::{Number, Quantity};
+use foldhash::quality::FixedState;
 use itertools::Itertools;
 
 use super::{Column, column, measure, numbers, select, table};
@@ -76,7 +78,7 @@ pub async fn slowest(context: &Context, filters: &[Filter], range: TimeRange) ->
     )
 }
 
-/// Every so many requests, and the slowest, which a sample would lose. They ascend by `axis`, or else by their ends.
+/// A sample of the requests, and the slowest, which a sample would lose. They ascend by `axis`, or else by their ends.
 pub async fn points(
     context: &Context,
     filters: &[Filter],
@@ -87,14 +89,17 @@ pub async fn points(
     let slices = selection.only().map(|seen| seen.successes()).unwrap_or_default();
     let position = |request: &Request<'_>| axis.map_or(request.time() as f64, |(number, _)| request.number(number));
     let all = || slices.iter().flat_map(timed).filter(|request| !position(request).is_nan());
-    let every = all().count().div_ceil(POINTS).max(1);
-    let drawn = all().step_by(every).chain(all().k_smallest_by(SLOWEST, slower));
+    // Drawn by their hashes, the same requests stay in the sample however they are stored, and as the range moves.
+    let lots = all().map(|request| (FixedState::default().hash_one((request.time(), request.id())), request));
+    let sample = lots.k_smallest_by(POINTS, |a, b| a.0.cmp(&b.0).then_with(|| a.1.order(&b.1)));
+    let drawn = sample.into_iter().map(|(_, request)| request).chain(all().k_smallest_by(SLOWEST, slower));
     let drawn = drawn.sorted_by(|a, b| position(a).total_cmp(&position(b)).then_with(|| a.order(b))).collect_vec();
     let drawn = drawn.into_iter().dedup_by(|a, b| a.order(b).is_eq()).collect_vec();
-    if every > 1 {
+    let count = all().count();
+    if count > drawn.len() {
         let text = format!(
-            "Thinned to one in {}, and the {SLOWEST} slowest. Narrow the time range to see all.",
-            requests(every)
+            "Of {}, a sample of {POINTS} and the {SLOWEST} slowest are drawn. Narrow the time range to see all.",
+            requests(count)
         );
         notices.push(Notice::new(Code::Thinned, text));
     }
@@ -106,6 +111,6 @@ pub async fn points(
     table(
         columns,
         notices,
-        &format!("-- About {POINTS} rows of the view requests that have no error, at even distances."),
+        &format!("-- A sample of {POINTS} rows of the view requests that have no error, and the {SLOWEST} slowest."),
     )
 }
