@@ -55,6 +55,9 @@ pub struct Target {
     /// The replica's name within the job [default: 0]
     #[arg(long, value_name = "ID")]
     pub replica: Option<String>,
+    /// Also store the log's lines, for the logs query and Explore. They can hold prompts
+    #[arg(long)]
+    pub keep_lines: bool,
     #[command(flatten)]
     pub given: Given,
     #[command(flatten)]
@@ -78,9 +81,18 @@ impl Target {
 
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
-    let Args { target: Target { to, job, replica, given: Given { settings }, .. }, scrape, log, otlp, interval } = args;
+    let Args {
+        target: Target { to, job, replica, keep_lines: keeps_lines, given: Given { settings }, .. },
+        scrape,
+        log,
+        otlp,
+        interval,
+    } = args;
+    if keeps_lines && log.is_none() {
+        return Err(Error::invalid("--keep-lines keeps the lines of --log: name the log too"));
+    }
     let reporter = Reporter::new(super::tell);
-    Collection { to, access, job, replica, endpoints: scrape, log, otlp, interval, settings }
+    Collection { to, access, job, replica, endpoints: scrape, log, keeps_lines, otlp, interval, settings }
         .run(reporter, interruption()?)
         .await
 }

@@ -35,8 +35,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
-    let Args { target: Target { to, job, replica, given, .. }, files } = args;
-    show(Import { to, access, job, replica, files: with_times(files)?, settings: given.settings }).await
+    let Args { target: Target { to, job, replica, keep_lines: keeps_lines, given, .. }, files } = args;
+    show(Import { to, access, job, replica, files: with_times(files)?, settings: given.settings, keeps_lines }).await
 }
 
 /// Runs `import`, and shows its progress.

@@ -9,9 +9,10 @@ use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::json::writer::{JsonArray, WriterBuilder};
 use arrow::util::pretty::pretty_format_batches_with_schema;
-use finelog_model::answer::{Answer, Body, Line, Shape};
+use finelog_model::answer::{Answer, Body, Line, LogEntry, Shape};
 use finelog_model::error::{Error, Result};
 use finelog_model::notice::{Notice, Severity};
+use finelog_model::time::format_time;
 use finelog_model::unit::Bounds;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
@@ -59,6 +60,9 @@ fn render(body: &Body, format: Format) -> Result<Vec<u8>, ArrowError> {
         (Body::Lines(shape, all), Format::Json) => return Ok(format!("{}\n", points(*shape, all)).into_bytes()),
         (Body::Lines(shape, all), _) => long_table(*shape, all, format)?,
         (Body::Table(batch), _) => batch.clone(),
+        (Body::Log(entries), Format::Json) => return Ok(format!("{}\n", log_json(entries)).into_bytes()),
+        (Body::Log(entries), Format::Table) => return Ok(log_text(entries).into_bytes()),
+        (Body::Log(entries), Format::Csv) => log_table(entries)?,
     };
     let mut text = Vec::new();
     match format {
@@ -92,6 +96,38 @@ fn points(shape: Shape, all: &[Line]) -> Value {
         line.points.iter().map(point).collect_vec()
     };
     all.iter().flat_map(of_line).collect()
+}
+
+fn labels_of(entry: &LogEntry) -> Value {
+    serde_json::from_str(&entry.labels).unwrap_or_default()
+}
+
+fn log_json(entries: &[LogEntry]) -> Value {
+    let object = |entry: &LogEntry| json!({ "time": entry.time, "body": entry.body, "severity": entry.severity, "labels": labels_of(entry) });
+    entries.iter().map(object).collect()
+}
+
+/// A table's cells would all be as wide as the longest line. Control characters could command the terminal.
+fn log_text(entries: &[LogEntry]) -> String {
+    let line = |entry: &LogEntry| {
+        let (task, body) = (&labels_of(entry)["task_id"], &entry.body);
+        let line =
+            format!("{:<24} {:<8} {} {body}", format_time(entry.time), entry.severity, task.as_str().unwrap_or("-"));
+        line.replace(char::is_control, " ") + "\n"
+    };
+    entries.iter().map(line).collect()
+}
+
+fn log_table(entries: &[LogEntry]) -> Result<RecordBatch, ArrowError> {
+    let times = TimestampMillisecondArray::from_iter_values(entries.iter().map(|entry| entry.time));
+    let text =
+        |read: fn(&LogEntry) -> &str| Arc::new(StringArray::from_iter_values(entries.iter().map(read))) as ArrayRef;
+    RecordBatch::try_from_iter([
+        ("time", Arc::new(times.with_timezone_utc()) as ArrayRef),
+        ("body", text(|entry| &entry.body)),
+        ("severity", text(|entry| entry.severity)),
+        ("labels", text(|entry| &entry.labels)),
+    ])
 }
 
 fn long_table(shape: Shape, all: &[Line], format: Format) -> Result<RecordBatch, ArrowError> {

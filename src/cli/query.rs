@@ -45,9 +45,7 @@ pub async fn run(args: Args) -> Result<()> {
     // These come first, since a mistyped field may be why the query then fails.
     output::print_notices(&notices.unwrap_or_default());
     let query = match saved {
-        // A row is printed as a row, whatever a panel would make of it.
-        Some(Query::Sql(query)) => Query::Sql(SqlQuery { format: finelog_engine::Format::Table, ..query }),
-        Some(query) => query,
+        Some(query) => query.with_plain_rows(),
         None => Query::Sql(SqlQuery { raw_sql: args.sql.unwrap_or_default(), ..SqlQuery::default() }),
     };
     let step = parse_duration(&args.step).and_then(Step::new).map_err(|error| error.within("--step"))?;

@@ -42,7 +42,8 @@ impl Scratch {
     pub async fn import(&self, files: Vec<PathBuf>) -> Result<()> {
         let (to, job, settings, files) =
             (self.source(), self.job.clone(), self.settings.clone(), import::with_times(files)?);
-        import::show(Import { to, access: Access::default(), job, replica: None, files, settings }).await
+        import::show(Import { to, access: Access::default(), job, replica: None, files, settings, keeps_lines: false })
+            .await
     }
 
     /// Scrapes `endpoints` for `time`, or until the user interrupts.
@@ -70,6 +71,7 @@ impl Scratch {
             replica: None,
             endpoints,
             log: None,
+            keeps_lines: false,
             otlp: None,
             interval,
             settings,

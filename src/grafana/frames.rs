@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, StringArray, TimestampNanosecondArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, Float64Array, RecordBatch, StringArray, TimestampNanosecondArray,
+};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampNanosecondType};
 use arrow::ipc::writer::FileWriter;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use finelog_model::answer::{Answer, Body, Line, Shape};
+use finelog_model::answer::{Answer, Body, Line, LogEntry, Shape};
 use finelog_model::error::{Error, Result};
 use finelog_model::notice::Severity;
 use finelog_model::time::{Step, TimeRange, format_time};
@@ -26,6 +28,10 @@ struct Frame {
 pub fn encode(ref_id: &str, answer: &Answer, range: TimeRange) -> Result<Vec<Vec<u8>>> {
     let (mut meta, mut frames): (Value, Vec<Frame>) = match &answer.body {
         Body::Table(batch) => (json!({ "preferredVisualisationType": "table" }), vec![table(batch)?]),
+        Body::Log(entries) => (
+            json!({ "type": "log-lines", "typeVersion": [0, 0], "preferredVisualisationType": "logs" }),
+            vec![log_lines(entries, answer)?],
+        ),
         Body::Lines(Shape::TimeSeries, all) => (
             json!({ "type": "timeseries-multi", "typeVersion": [0, 1] }),
             all.iter().map(|line| over_time(line, answer)).try_collect()?,
@@ -171,6 +177,28 @@ fn empty_heatmap(answer: &Answer, range: TimeRange) -> Result<Frame> {
         &[Line { labels: vec![("le".into(), "+Inf".into())], points: vec![(time, f64::NAN)], ..Line::default() }],
         answer,
     )
+}
+
+/// Grafana reads a column of bytes as JSON.
+fn log_lines(entries: &[LogEntry], answer: &Answer) -> Result<Frame> {
+    let (field, times) = time_column(entries.iter().map(|entry| entry.time), answer)?;
+    // Grafana orders lines by time alone, and a traceback's share a millisecond. So the nanoseconds hold their order.
+    let whole = times.as_primitive::<TimestampNanosecondType>().values().iter().zip(entries);
+    let exact = whole.map(|(time, entry)| time.saturating_add(entry.arrival.rem_euclid(1_000_000)));
+    let times: ArrayRef = Arc::new(TimestampNanosecondArray::from_iter_values(exact));
+    let text =
+        |read: fn(&LogEntry) -> &str| Arc::new(StringArray::from_iter_values(entries.iter().map(read))) as ArrayRef;
+    let others = [
+        ("body", text(|entry| &entry.body)),
+        ("severity", text(|entry| entry.severity)),
+        ("id", text(|entry| &entry.id)),
+        ("labels", Arc::new(BinaryArray::from_iter_values(entries.iter().map(|entry| entry.labels.as_bytes())))),
+    ];
+    let others = others.map(|(name, column)| (Field::new(name, column.data_type().clone(), false), column));
+    Ok(Frame {
+        name: String::new(),
+        columns: std::iter::once((field.with_name("timestamp"), times)).chain(others).collect(),
+    })
 }
 
 fn table(batch: &RecordBatch) -> Result<Frame> {

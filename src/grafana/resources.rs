@@ -19,6 +19,7 @@ struct Call {
     from: Option<i64>,
     to: Option<i64>,
     interval_ms: Option<i64>,
+    table: Option<String>,
     metric: Option<String>,
     key: Option<String>,
     filters: Option<Vec<SavedFilter>>,
@@ -55,14 +56,15 @@ async fn route(source: &Datasource, path: &str, body: &[u8]) -> Result<Option<Va
     let range = TimeRange::new(call.from.unwrap_or(TimeRange::ALL.from()), call.to.unwrap_or(TimeRange::ALL.to()))?;
     let (key, metric, filters) =
         (call.key.unwrap_or_default(), call.metric.unwrap_or_default(), read_filters(call.filters)?);
-    let mut labels = LabelValuesQuery { key, metric, filters };
+    let (table, mut labels) = (call.table.unwrap_or_default(), LabelValuesQuery { key, metric, filters });
     Ok(Some(match path {
-        "metrics" => json!(source.metrics(&labels.filters, range).await?),
-        "labels" => json!(source.label_keys(&labels, range).await?),
+        "tables" => json!(source.telemetry_tables().await?),
+        "metrics" => json!(source.metrics(&table, &labels.filters, range).await?),
+        "labels" => json!(source.label_keys(&table, &labels, range).await?),
         "label-values" => {
             // The filter being edited would leave only the value that it has now.
             labels.filters.retain(|filter| filter.key != labels.key);
-            json!(source.label_values(&labels, range).await?)
+            json!(source.label_values(&table, &labels, range).await?)
         }
         "schema" => schema(source).await?,
         "sql" => {

@@ -16,7 +16,9 @@ use tokio::time::{sleep, timeout};
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
 use super::endpoint::Endpoint;
+use super::kept_lines::KeptLines;
 use super::live_log::{LiveLog, LogSource};
+use super::log_origin::LogEnd;
 use super::queue::Queue;
 use super::replica::Replica;
 use super::report::{Reporter, Trouble, counted};
@@ -40,6 +42,8 @@ pub struct Collection {
     pub endpoints: Vec<String>,
     /// The log to follow, where `-` means standard input.
     pub log: Option<PathBuf>,
+    /// Whether the log's lines are stored too, in the table `log`.
+    pub keeps_lines: bool,
     /// The address on which to receive spans.
     pub otlp: Option<String>,
     pub interval: Duration,
@@ -54,13 +58,21 @@ impl Collection {
         setting_rows::check_given(&self.settings, &reporter)?;
         let endpoints = Endpoint::all(&self.endpoints, &self.job, self.replica.as_deref(), self.interval)?;
         let log = self.log.as_deref().map(LogSource::new).transpose()?;
+        let kept = self.keeps_lines.then(|| KeptLines::new(&replica, LogEnd::Now)).transpose()?;
         let listener = self.otlp.as_deref().map(Listener::bind).transpose()?;
         let destination = Destination::open(&self.to, &self.access, &reporter).await?;
+        let of_lines = self.keeps_lines.then(|| destination.log(&self.access, &reporter)).transpose()?;
 
-        let queue = Arc::new(Queue::new(QUEUE_ROWS));
         let (close, closed) = watch::channel(false);
-        let writer = Writer { destination, queue: Arc::clone(&queue), reporter: reporter.clone(), closed };
-        let writer = tokio::spawn(writer.run(self.interval));
+        let start = |destination| {
+            let queue = Arc::new(Queue::new(QUEUE_ROWS));
+            let writer =
+                Writer { destination, queue: Arc::clone(&queue), reporter: reporter.clone(), closed: closed.clone() };
+            (queue, tokio::spawn(writer.run(self.interval)))
+        };
+        // Lines have a queue of their own, so that a fault in the log holds up no metric.
+        let ((queue, writer), (line_queue, line_writer)) = (start(destination), of_lines.map(start).unzip());
+        let kept = kept.zip(line_queue);
         let mut sources: JoinSet<()> = endpoints
             .into_iter()
             .map(|endpoint| endpoint.scrape_forever(self.settings.clone(), Arc::clone(&queue), reporter.clone()))
@@ -82,7 +94,7 @@ impl Collection {
             // pipe.
             let given = self.settings.clone();
             std::thread::spawn(move || {
-                log_ended.send(LiveLog::follow(source, replica, given, queue, &reporter, stopping))
+                log_ended.send(LiveLog::follow(source, replica, given, kept, queue, &reporter, stopping))
             });
         } else {
             drop(log_ended);
@@ -107,7 +119,11 @@ impl Collection {
         receiver.close();
         sources.shutdown().await;
         close.send_replace(true);
-        writer.await?.and(log_outcome)
+        let of_lines = match line_writer {
+            Some(writer) => writer.await?,
+            None => Ok(()),
+        };
+        writer.await?.and(of_lines).and(log_outcome)
     }
 }
 
@@ -121,7 +137,7 @@ struct Writer {
 
 impl Writer {
     async fn run(mut self, interval: Duration) -> Result<()> {
-        let mut outage = Trouble::new(self.reporter.clone());
+        let (mut outage, noun) = (Trouble::new(self.reporter.clone()), self.destination.noun());
         // Rows stay here until they are written, so that a retry is the same request.
         let mut rows = Vec::new();
         let (mut written, mut reported_drops, mut failures, mut last_attempts) = (0, 0, 0, LAST_ATTEMPTS);
@@ -144,7 +160,7 @@ impl Writer {
             self.queue.record_write(outcome.is_ok());
             let drops = self.queue.dropped() - reported_drops;
             if drops > 0 {
-                self.reporter.warn(format!("the queue is full: dropped its oldest {}", counted(drops, "row")));
+                self.reporter.warn(format!("the queue is full: dropped its oldest {}", counted(drops, noun)));
                 reported_drops += drops;
             }
             match outcome {
@@ -152,14 +168,14 @@ impl Writer {
                     outage.clear("writing works again");
                     (written, failures) = (written + count as u64, 0);
                     if let Some((count, cause)) = refused {
-                        self.reporter.warn(format!("dropped {}: {cause}", counted(count as u64, "row")));
+                        self.reporter.warn(format!("dropped {}: {cause}", counted(count as u64, noun)));
                         self.queue.record_dropped(count);
                         reported_drops += count as u64;
                         last_error = Some(cause);
                     }
                 }
                 Err(error) => {
-                    outage.raise(format!("{error}; rows wait in memory until writing works"));
+                    outage.raise(format!("{error}; {noun}s wait in memory until writing works"));
                     last_error = Some(error);
                     failures += 1;
                     if *self.closed.borrow() {
@@ -171,12 +187,12 @@ impl Writer {
                 }
             }
         }
-        self.reporter.note(format!("wrote {}", counted(written, "row")));
+        self.reporter.note(format!("wrote {}", counted(written, noun)));
         match self.queue.dropped() + (rows.len() + self.queue.rows()) as u64 {
             0 => Ok(()),
             lost => {
                 let cause = last_error.map_or_else(|| "writing was too slow".into(), |error| error.to_string());
-                Err(Error::source(format!("lost {}: {cause}", counted(lost, "row"))))
+                Err(Error::source(format!("lost {}: {cause}", counted(lost, noun))))
             }
         }
     }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use finelog_model::error::{Error, Result};
 use finelog_store::Access;
+use finelog_store::schema::LOG_TABLE;
+use itertools::Itertools;
 use tokio::task::block_in_place;
 
 use super::address;
@@ -12,11 +14,23 @@ use super::directory::{Directory, refuse_to_hide};
 use super::ingest::{Ingest, Verdict};
 use super::report::{Reporter, Trouble};
 use super::row::Row;
+use super::stored_lines::StoredLines;
 
 /// The most rows to gather for one write.
 pub const ROWS_PER_WRITE: usize = 100_000;
 
-pub enum Destination {
+/// The most lines, and about the most bytes, that are looked for among the stored ones at once.
+const LINES_PER_WRITE: usize = 10_000;
+const LINE_BYTES_PER_WRITE: usize = 8 << 20;
+
+/// One table of a store.
+pub struct Destination {
+    sink: Sink,
+    /// Only the table `log` has this.
+    stored: Option<StoredLines>,
+}
+
+enum Sink {
     Directory(Directory, Trouble),
     Server(Ingest),
 }
@@ -33,6 +47,59 @@ pub struct Receipt {
 
 impl Destination {
     pub async fn open(to: &str, access: &Access, reporter: &Reporter) -> Result<Self> {
+        Ok(Self { sink: Sink::open(to, access, reporter).await?, stored: None })
+    }
+
+    /// The table `log` of the same store.
+    pub fn log(&self, access: &Access, reporter: &Reporter) -> Result<Self> {
+        let (sink, source) = match &self.sink {
+            Sink::Server(ingest) => (Sink::Server(ingest.clone()), ingest.base().to_owned()),
+            Sink::Directory(directory, _) => {
+                let root = directory.root()?;
+                let sink = Sink::Directory(Directory::of_table(root.join(LOG_TABLE))?, Trouble::new(reporter.clone()));
+                (sink, root.to_string_lossy().into_owned())
+            }
+        };
+        Ok(Self { sink, stored: Some(StoredLines::open(&source, access)?) })
+    }
+
+    pub fn is_server(&self) -> bool {
+        matches!(self.sink, Sink::Server(_))
+    }
+
+    /// What a message calls one of its rows.
+    pub fn noun(&self) -> &'static str {
+        if self.stored.is_some() { "log line" } else { "row" }
+    }
+
+    /// Writes at least one of the first `rows`, and removes those from the list. After an error it can be called again.
+    pub async fn write(&mut self, rows: &mut Vec<Row>) -> Result<Receipt> {
+        let Some(stored) = &self.stored else { return self.sink.write(rows).await };
+        let mut bytes = 0;
+        let fits = |line: &&Row| {
+            bytes += line.text().len();
+            bytes <= LINE_BYTES_PER_WRITE
+        };
+        let count = rows.iter().take(LINES_PER_WRITE).take_while_inclusive(fits).count();
+        let mut lines: Vec<Row> = rows.drain(..count).collect();
+        let write = async {
+            // A server that is busy may answer the next time.
+            stored
+                .remove_from(&mut lines)
+                .await
+                .map_err(|error| Error::source(format!("cannot read the log: {error}")))?;
+            let repeated = count - lines.len();
+            let receipt = if lines.is_empty() { Receipt::default() } else { self.sink.write(&mut lines).await? };
+            Ok(Receipt { repeated, ..receipt })
+        };
+        let outcome = write.await;
+        rows.splice(..0, lines);
+        outcome
+    }
+}
+
+impl Sink {
+    async fn open(to: &str, access: &Access, reporter: &Reporter) -> Result<Self> {
         if to.contains("://") {
             let advice = "give a directory, or a Finelog server's http(s):// address";
             let url = address::parse_http(to).map_err(|error| Error::invalid(format!("--to: {error}: {advice}")))?;
@@ -51,7 +118,7 @@ impl Destination {
 
     /// Writes at least one of the first `rows`, and removes those from the list. After an error it has removed none,
     /// and can be called again.
-    pub async fn write(&mut self, rows: &mut Vec<Row>) -> Result<Receipt> {
+    async fn write(&mut self, rows: &mut Vec<Row>) -> Result<Receipt> {
         match self {
             Self::Directory(directory, merge_trouble) => block_in_place(|| {
                 let written = directory.append(rows)?;

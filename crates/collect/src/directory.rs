@@ -4,6 +4,7 @@
 //! publishes its output first, and readers ignore the inputs from then on. So a writer that is killed
 //! leaves only drafts and replaced segments, which the next one removes.
 
+use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -43,7 +44,18 @@ impl Directory {
     pub fn open(root: &Path) -> Result<Self> {
         refuse_other_stores(root)?;
         let is_table = root.ends_with(VLLM_TABLE) || has_segments(root);
-        let table = if is_table { root.to_owned() } else { root.join(VLLM_TABLE) };
+        Self::of_table(if is_table { root.to_owned() } else { root.join(VLLM_TABLE) })
+    }
+
+    /// The store's root, which holds its other tables.
+    pub fn root(&self) -> Result<PathBuf> {
+        let root = self.table.parent().filter(|_| self.table.ends_with(VLLM_TABLE));
+        let advice = "is one table's folder, and the log is a table beside it: give --to the folder above";
+        let root = root.ok_or_else(|| Error::invalid(format!("{} {advice}", self.table.display())))?;
+        Ok(Path::new(".").join(root))
+    }
+
+    pub fn of_table(table: PathBuf) -> Result<Self> {
         refuse_other_stores(&table)?;
         let cannot_write = |cause| Error::source(format!("cannot write to {}: {cause}", table.display()));
         fs::create_dir_all(&table).map_err(cannot_write)?;
@@ -67,10 +79,13 @@ impl Directory {
         Ok(directory)
     }
 
-    /// Publishes those of `rows` that are not stored yet, all or none, and returns their number.
+    /// Publishes those of `rows` that are not stored yet, all or none, and returns their number. It takes all lines
+    /// of a log for new.
     pub fn append(&mut self, rows: &[Row]) -> Result<usize> {
         self.remove_replaced();
-        let rows = self.unstored(rows)?;
+        // Users trim a store by deleting old segments, so some may be gone.
+        self.segments.retain(|segment| segment.path.try_exists().unwrap_or(true));
+        let rows = if rows.iter().any(Row::is_line) { Cow::Borrowed(rows) } else { self.unstored(rows)?.into() };
         if !rows.is_empty() {
             let segment = self.publish(0, self.next_seq, &rows)?;
             self.next_seq += segment.rows;
@@ -106,12 +121,10 @@ impl Directory {
 
     /// Returns those of `rows` that the table does not hold yet. Readers ignore repeats anyway, but this keeps plain
     /// counts right too, and keeps a log that is read again from growing the store.
-    fn unstored(&mut self, rows: &[Row]) -> Result<Vec<Row>> {
+    fn unstored(&self, rows: &[Row]) -> Result<Vec<Row>> {
         let mut missing: HashSet<(&str, i64)> = rows.iter().map(|row| (&*row.batch_id, row.record_index)).collect();
         let batch_ids: HashSet<&str> = rows.iter().map(|row| &*row.batch_id).collect();
         let times: Vec<i64> = rows.iter().map(|row| row.timestamp_ms).dedup().collect();
-        // Users trim a store by deleting old segments, so some may be gone.
-        self.segments.retain(|segment| segment.path.try_exists().unwrap_or(true));
         for segment in &self.segments {
             if segment.ours && times.iter().any(|time| segment.times.contains(time)) {
                 segment.for_each_identity(|batch_id, record_index| {

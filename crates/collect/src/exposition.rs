@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use super::text::excerpt;
+use finelog_vllm::log::text::excerpt;
 
 #[derive(Debug, PartialEq)]
 pub enum Entry<'a> {

@@ -7,7 +7,7 @@ use finelog_model::time::{AbsurdTime, Epoch, parse_date};
 use itertools::Itertools;
 use regex::Regex;
 
-use super::text::pattern;
+use finelog_vllm::log::text::pattern;
 
 /// The time in `name`, if it has exactly one that is plainly a time: an epoch, or a date with a time of day. A date
 /// that names no zone is in `zone`.

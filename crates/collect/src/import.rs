@@ -17,6 +17,8 @@ use itertools::Itertools;
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
 use super::import_paths::{self, InputFile};
+use super::kept_lines::KeptLines;
+use super::lines::Line;
 use super::log_origin::LogEnd;
 use super::log_rows::{LineCounts, LogRows};
 use super::replica::Replica;
@@ -40,6 +42,8 @@ pub struct Import {
     pub files: Vec<(PathBuf, Option<i64>)>,
     /// The settings that the user gave.
     pub settings: Vec<Setting>,
+    /// Whether the logs' lines are stored too, in the table `log`.
+    pub keeps_lines: bool,
 }
 
 struct SavedLog {
@@ -72,13 +76,18 @@ impl Import {
     async fn import(self, reporter: &Reporter, progress: &ProgressBar) -> Result<String> {
         let replica = Replica::new(&self.job, self.replica.as_deref().unwrap_or(DEFAULT_REPLICA))?;
         setting_rows::check_given(&self.settings, reporter)?;
+        if self.keeps_lines {
+            replica.log_key()?;
+        }
         let files = import_paths::expand(&self.files, reporter)?;
         progress.set_length(files.iter().filter_map(|file| Some(file.path.metadata().ok()?.len())).sum());
-        let Opened { scrapes, logs, records, damage } = open_files(&files, &replica, reporter, progress)?;
+        let Opened { scrapes, logs, records, damage } =
+            open_files(&files, &replica, self.keeps_lines, reporter, progress)?;
         reporter.release();
         let destination = Destination::open(&self.to, &self.access, reporter).await?;
+        let log = self.keeps_lines.then(|| destination.log(&self.access, reporter)).transpose()?;
         let mut output =
-            Output { destination, reporter, progress, rows: Vec::new(), written: 0, repeated: 0, times: None };
+            Output { destination, log, reporter, progress, rows: Vec::new(), written: 0, repeated: 0, times: None };
 
         let mut snapshots = Snapshots::new(replica.clone(), reporter.clone());
         for SavedScrape { scrape, .. } in &scrapes {
@@ -99,8 +108,11 @@ impl Import {
             output.flush_if_full().await?;
         }
         output.flush().await?;
+        let mut lines = 0;
         for log in logs {
-            let counts = output.add_log(log, replica.clone(), &self.settings).await?;
+            let mut kept = self.keeps_lines.then(|| KeptLines::new(&replica, log.end)).transpose()?;
+            let counts = output.add_log(log, replica.clone(), &self.settings, &mut kept).await?;
+            lines += kept.map_or(0, |kept| kept.count);
             (steps, statuses, malformed) =
                 (steps + counts.steps, statuses + counts.statuses, malformed + counts.malformed_steps);
         }
@@ -111,7 +123,8 @@ impl Import {
             reporter.warn(format!("skipped {} in all", counted(malformed, "malformed step")));
         }
         let (first, last) = times.unwrap_or_default();
-        let others = [(statuses, "status line"), (requests, "request"), (levels, "profile sample")];
+        let others =
+            [(lines, "log line"), (statuses, "status line"), (requests, "request"), (levels, "profile sample")];
         let others = others.into_iter().filter(|(count, _)| *count > 0);
         let imported = format!(
             "imported {}{} and {}, from {} to {}: wrote {}{}",
@@ -140,13 +153,19 @@ fn first_of(damage: &[Error]) -> Option<Error> {
     Some(Error::new(first.kind(), format!("{first}{}", more.unwrap_or_default())))
 }
 
-fn open_files(files: &[InputFile], replica: &Replica, reporter: &Reporter, progress: &ProgressBar) -> Result<Opened> {
+fn open_files(
+    files: &[InputFile],
+    replica: &Replica,
+    keeps_lines: bool,
+    reporter: &Reporter,
+    progress: &ProgressBar,
+) -> Result<Opened> {
     let (mut opened, mut pool) = (Opened::default(), SeriesPool::default());
     let Opened { scrapes, logs, records, damage } = &mut opened;
     for &InputFile { ref path, given_ms, is_found } in files {
         let name = path.display().to_string();
         let (reporter, in_file) = (reporter.about(&name), |error: Error| error.within(path.display()));
-        match saved_file::open(path, &mut pool, progress).map_err(in_file)? {
+        match saved_file::open(path, keeps_lines, &mut pool, progress).map_err(in_file)? {
             (Content::Scrapes(page), modified_ms) => {
                 for (flaw, message) in &page.warnings {
                     reporter.warn_of(*flaw, message);
@@ -231,6 +250,8 @@ fn check_times(times: impl Iterator<Item = i64>, reporter: &Reporter) -> Result<
 /// Gathers rows and writes them.
 struct Output<'a> {
     destination: Destination,
+    /// The table `log`, if lines are kept.
+    log: Option<Destination>,
     reporter: &'a Reporter,
     progress: &'a ProgressBar,
     rows: Vec<Row>,
@@ -242,17 +263,37 @@ struct Output<'a> {
 
 impl Output<'_> {
     /// Imports one log. It shares no write with other files, so that importing it again sends a server the same requests.
-    async fn add_log(&mut self, log: SavedLog, replica: Replica, given: &[Setting]) -> Result<LineCounts> {
+    /// For the same reason its lines share no write with its other rows.
+    async fn add_log(
+        &mut self,
+        log: SavedLog,
+        replica: Replica,
+        given: &[Setting],
+        kept: &mut Option<KeptLines>,
+    ) -> Result<LineCounts> {
         let SavedLog { name, mut file, end } = log;
         let replicas = std::mem::take(&mut file.replicas);
         let mut rows = LogRows::new(replica, end, replicas, given.to_vec(), self.reporter.about(&name));
+        let mut lines = Vec::new();
         let outcome = loop {
-            match file.next_line(|line| rows.read(line, &mut self.rows)) {
-                Ok(true) => self.flush_if_full().await?,
+            let read = |line: Line<'_>| {
+                if let Some(kept) = kept {
+                    kept.read(line, &mut lines);
+                }
+                rows.read(line, &mut self.rows)
+            };
+            match file.next_line(read) {
+                Ok(true) if lines.len() >= ROWS_PER_WRITE => self.write(std::mem::take(&mut lines)).await?,
+                Ok(true) => {}
                 end => break end,
             }
+            self.flush_if_full().await?;
         };
         self.flush().await?;
+        if let Some(kept) = kept {
+            kept.flush(&mut lines);
+        }
+        self.write(lines).await?;
         let LineCounts { steps, statuses, settings, malformed_steps, skipped_statuses } = rows.counts;
         let either = |steps: u64, step: &str, statuses: u64, status: &str| {
             if steps > 0 { counted(steps, step) } else { counted(statuses, status) }
@@ -263,7 +304,7 @@ impl Output<'_> {
                 let imported = either(steps, "step", statuses, "status line");
                 Err(Error::source(format!("{name}: {error}; imported the {imported} before that")))
             }
-            Ok(_) if steps + statuses + settings == 0 => {
+            Ok(_) if steps + statuses + settings == 0 && kept.is_none() => {
                 let skipped = either(malformed_steps, "malformed step", skipped_statuses, "unreadable status line");
                 Err(Error::invalid(format!("{name}: it has {skipped} and no others")))
             }
@@ -276,13 +317,19 @@ impl Output<'_> {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        for &Row { timestamp_ms: time, .. } in &self.rows {
+        let rows = std::mem::take(&mut self.rows);
+        self.write(rows).await
+    }
+
+    async fn write(&mut self, mut rows: Vec<Row>) -> Result<()> {
+        for &Row { timestamp_ms: time, .. } in &rows {
             self.times = Some(self.times.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
         }
         let mut failures = 0;
-        while !self.rows.is_empty() {
-            let may_pass = matches!(self.destination, Destination::Server(_)) && failures < RETRIES;
-            match self.destination.write(&mut self.rows).await {
+        let destination = self.log.as_mut().filter(|_| rows.iter().any(Row::is_line)).unwrap_or(&mut self.destination);
+        while !rows.is_empty() {
+            let may_pass = destination.is_server() && failures < RETRIES;
+            match destination.write(&mut rows).await {
                 Ok(Receipt { written, repeated, refused: None }) => {
                     (self.written, self.repeated) = (self.written + written as u64, self.repeated + repeated as u64);
                     self.progress.set_message(format!("{} written", counted(self.written, "row")));

@@ -6,13 +6,13 @@ use finelog_model::error::{Error, Result};
 use finelog_store::{Access, Redactor, build_trusting};
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 use uuid::Uuid;
 
 use super::address;
 use super::row::Row;
-use super::text::excerpt;
+use finelog_vllm::log::text::excerpt;
 
 pub const MAX_ATTRIBUTES: usize = 64;
 /// The limit on a name, and on an attribute's key or value.
@@ -24,10 +24,13 @@ const MAX_RECORDS: usize = 10_000;
 const MAX_BODY_BYTES: usize = (4 << 20) - 1024;
 
 const ROUTE: &str = "/v1/telemetry";
+const LOG_ROUTE: &str = "/finelog.logging.LogService/PushLogs";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Ingest {
     client: reqwest::Client,
+    /// The server's address, without a route.
     url: Url,
     redactor: Redactor,
 }
@@ -42,32 +45,44 @@ pub enum Verdict {
 
 impl Ingest {
     pub fn new(mut url: Url, access: &Access) -> Result<Self> {
-        let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE);
-        url.set_path(&format!("{base}{ROUTE}"));
+        let base = url.path().trim_end_matches('/').trim_end_matches(ROUTE).to_owned();
+        url.set_path(&base);
         let (headers, redactor) = access.login()?;
         // A redirect would turn the POST into a GET, usually of a sign-in page.
         let client = address::client(TIMEOUT).default_headers(headers).redirect(reqwest::redirect::Policy::none());
         Ok(Self { client: build_trusting(client, access.trusted_certificates.as_deref())?, url, redactor })
     }
 
-    /// Posts as many of the first rows as fit one request. After an error the same call is safe to repeat.
+    pub fn base(&self) -> &str {
+        self.url.as_str()
+    }
+
+    /// Posts as many of the first rows as fit one request. After an error the same call is safe to repeat, but for the
+    /// lines of a log, which the server may have taken.
     ///
     /// An error of the kind `Invalid` means that the address or the token is wrong.
     pub async fn post(&self, rows: &[Row]) -> Result<Verdict> {
-        let Batch { id, body, rows } = Batch::of(rows);
-        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+        let are_lines = rows.first().is_some_and(Row::is_line);
+        let (route, Batch { id, body, rows }) =
+            if are_lines { (LOG_ROUTE, Batch::of_lines(rows)) } else { (ROUTE, Batch::of(rows)) };
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}{route}", self.url.path().trim_end_matches('/')));
+        let request = self.client.post(url.clone()).header(CONTENT_TYPE, "application/json");
         let exchange = async {
             let response = request.header("Idempotency-Key", &id).body(body).send().await?;
             Ok((response.status(), response.bytes().await?))
         };
-        let place = address::shown(&self.url);
+        let place = address::shown(&url);
         let (status, reply) = exchange.await.map_err(|error| address::failure(error, TIMEOUT).within(&place))?;
         let reply: Value = serde_json::from_slice(&reply).unwrap_or_default();
-        let reason =
-            reply["error"]["message"].as_str().map(|reason| format!(": {}", excerpt(&self.redactor.quote(reason))));
+        let reason = reply["error"]["message"]
+            .as_str()
+            .or(reply["message"].as_str())
+            .map(|reason| format!(": {}", excerpt(&self.redactor.quote(reason))));
         let answered = format!("{place} answered {status}{}", reason.unwrap_or_default());
         match status {
             StatusCode::OK if reply["status"] == "accepted" && reply["batch_id"] == id => Ok(Verdict::Accepted(rows)),
+            StatusCode::OK if are_lines && reply.is_object() => Ok(Verdict::Accepted(rows)),
             StatusCode::BAD_REQUEST | StatusCode::CONFLICT | StatusCode::PAYLOAD_TOO_LARGE => {
                 Ok(Verdict::Refused(rows, Error::source(answered)))
             }
@@ -107,6 +122,24 @@ impl Batch {
         }
         let id = Uuid::new_v5(&Uuid::NAMESPACE_OID, content.as_bytes()).to_string();
         Self { body: format!(r#"{{"version":1,"batch_id":"{id}",{content}]}}"#), id, rows: taken }
+    }
+
+    /// Takes the first line, and those after it that have its key and fit.
+    fn of_lines(lines: &[Row]) -> Self {
+        let (key, mut entries) = (lines.first().map_or("", |line| &line.name), String::new());
+        let mut taken = 0;
+        for line in lines.iter().take(MAX_RECORDS).take_while(|line| *line.name == *key) {
+            let level = format!("LOG_LEVEL_{}", line.level().name().to_uppercase());
+            let entry = json!({ "timestamp": { "epochMs": line.timestamp_ms }, "source": &*line.service, "data": line.text(), "level": level });
+            let entry = entry.to_string();
+            if taken > 0 && entries.len() + entry.len() > MAX_BODY_BYTES {
+                break;
+            }
+            entries.extend([if taken > 0 { "," } else { "" }, &entry]);
+            taken += 1;
+        }
+        let body = format!(r#"{{"key":{},"entries":[{entries}]}}"#, Value::from(key));
+        Self { id: Uuid::new_v5(&Uuid::NAMESPACE_OID, body.as_bytes()).to_string(), body, rows: taken }
     }
 }
 

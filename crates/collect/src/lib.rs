@@ -6,8 +6,8 @@
 //!  live_log ─┘  log_rows ────────────────────────┘          └─> ingest (a Finelog server)
 //! ```
 //!
-//! `log_rows` reads three kinds of line: `iteration` into `steps`, `status` into `status_rows`, and `settings_line` into
-//! `setting_rows`. `requests` makes rows of spans, of benchmarks' results and of profiles.
+//! `log_rows` reads three kinds of line, into `steps`, `status_rows` and `setting_rows`. `kept_lines` keeps every line, for
+//! the table `log`. `requests` makes rows of spans, of benchmarks' results and of profiles.
 //! `collection` and `import` join these parts, for sources that are running and for files.
 
 mod address;
@@ -20,15 +20,13 @@ mod file_name;
 mod import;
 mod import_paths;
 mod ingest;
-mod iteration;
+mod kept_lines;
 mod lines;
 mod live_log;
 mod log_clock;
-mod log_line;
 mod log_origin;
 mod log_rows;
 mod queue;
-mod ray_replicas;
 mod replica;
 mod report;
 mod requests;
@@ -40,15 +38,13 @@ mod scrape_clock;
 mod segment;
 mod series;
 mod setting_rows;
-mod settings_line;
 pub mod simulate;
 mod snapshots;
-mod status;
 mod status_rows;
 mod steps;
+mod stored_lines;
 mod stored_segment;
 mod tail;
-mod text;
 mod zeros;
 
 pub use collection::Collection;

@@ -11,14 +11,15 @@ use finelog_model::error::{Error, Result};
 use finelog_model::time::{format_duration, now_ms};
 use finelog_vllm::settings::Setting;
 
+use super::kept_lines::KeptLines;
 use super::lines::Lines;
 use super::log_origin::LogEnd;
 use super::log_rows::LogRows;
 use super::queue::Queue;
-use super::ray_replicas::RayReplicas;
 use super::replica::Replica;
 use super::report::{Reporter, Trouble};
 use super::tail::{Growth, Tail};
+use finelog_vllm::log::ray_replicas::RayReplicas;
 
 const POLL: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 1 << 16;
@@ -55,6 +56,8 @@ impl LogSource {
 
 pub struct LiveLog {
     rows: LogRows,
+    /// If the lines themselves are kept, what times them and where they go.
+    kept: Option<(KeptLines, Arc<Queue>)>,
     lines: Lines,
     queue: Arc<Queue>,
     reporter: Reporter,
@@ -70,6 +73,7 @@ impl LiveLog {
         source: LogSource,
         replica: Replica,
         given: Vec<Setting>,
+        kept: Option<(KeptLines, Arc<Queue>)>,
         queue: Arc<Queue>,
         reporter: &Reporter,
         stopping: Arc<AtomicBool>,
@@ -78,12 +82,17 @@ impl LiveLog {
         let reporter = reporter.about(&name);
         let rows = LogRows::new(replica, LogEnd::Now, RayReplicas::default(), given, reporter.clone());
         let lines = Lines::default();
-        let mut log = Self { rows, lines, queue, reporter, stopping, lag: None, warned_of_zone: false };
+        let mut log = Self { rows, kept, lines, queue, reporter, stopping, lag: None, warned_of_zone: false };
         let outcome = match source {
             LogSource::StandardInput => log.follow_pipe(io::stdin().lock()),
             LogSource::Pipe(path) => File::open(path).map_err(cannot_read).and_then(|pipe| log.follow_pipe(pipe)),
             LogSource::File(path) => log.follow_file(Tail::new(path)),
         };
+        if let Some((kept, queue)) = &mut log.kept {
+            let mut untimed = Vec::new();
+            kept.flush(&mut untimed);
+            queue.push(untimed);
+        }
         if log.rows.counts.steps + log.rows.counts.statuses == 0 {
             log.reporter.warn("the log had no steps and no status lines: for steps, start vLLM with --enable-logging-iteration-details");
         }
@@ -96,7 +105,7 @@ impl LiveLog {
             // A pipe that is not read blocks the serve that writes to it. So while writes fail, reading goes on and the
             // queue drops rows.
             while self.queue.is_crowded() && !self.queue.is_stalled() {
-                self.wait_for_room();
+                wait_for_room(&self.queue);
             }
             match pipe.read(&mut buffer) {
                 Ok(0) => {
@@ -116,7 +125,7 @@ impl LiveLog {
         let (mut buffer, mut trouble) = (vec![0; CHUNK_BYTES], Trouble::new(self.reporter.clone()));
         loop {
             while self.queue.is_crowded() {
-                self.wait_for_room();
+                wait_for_room(&self.queue);
             }
             // The flag is read before the file, so that everything logged before the stop is still taken.
             let stopping = self.stopping.load(Ordering::Relaxed);
@@ -144,14 +153,12 @@ impl LiveLog {
         }
     }
 
-    fn wait_for_room(&self) {
-        self.queue.hurry();
-        std::thread::sleep(POLL / 10);
-    }
-
     fn queue_rows(&mut self) -> Result<()> {
-        let (mut rows, before) = (Vec::new(), self.rows.counts);
+        let (mut rows, mut lines, before) = (Vec::new(), Vec::new(), self.rows.counts);
         while let Some(line) = self.lines.next_line() {
+            if let Some((kept, _)) = &mut self.kept {
+                kept.read(line, &mut lines);
+            }
             self.rows.read(line, &mut rows)?;
         }
         let counts = self.rows.counts;
@@ -166,6 +173,13 @@ impl LiveLog {
             self.check_zone(now_ms() - last.timestamp_ms);
         }
         self.queue.push(rows);
+        if let Some((_, queue)) = &self.kept {
+            queue.push(lines);
+            // While lines cannot be written, reading goes on for the sake of the other rows.
+            while queue.is_crowded() && !queue.is_stalled() {
+                wait_for_room(queue);
+            }
+        }
         Ok(())
     }
 
@@ -183,6 +197,11 @@ impl LiveLog {
             ));
         }
     }
+}
+
+fn wait_for_room(queue: &Queue) {
+    queue.hurry();
+    std::thread::sleep(POLL / 10);
 }
 
 fn cannot_read(cause: io::Error) -> Error {

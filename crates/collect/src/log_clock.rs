@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, Offset, TimeZone};
 use regex::{Captures, Regex};
 
-use super::text::pattern;
+use finelog_vllm::log::text::pattern;
 
 /// A line may be this much later than the log's end, so that a wrong zone does not push it into the previous year.
 const SLACK_MS: i64 = 2 * 86_400_000;

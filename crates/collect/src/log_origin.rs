@@ -5,11 +5,11 @@ use std::sync::Arc;
 use chrono::Local;
 use finelog_model::time::{AbsurdTime, format_time, now_ms};
 
-use super::iteration::Engine;
 use super::log_clock::Clock;
-use super::ray_replicas::RayReplicas;
 use super::report::{Flaw, Reporter};
 use super::row::labels_json;
+use finelog_vllm::log::iteration::Engine;
+use finelog_vllm::log::ray_replicas::RayReplicas;
 
 /// When a log ends. That settles the year of its times, and stands in where a line has none.
 #[derive(Debug, Clone, Copy)]
@@ -20,6 +20,15 @@ pub enum LogEnd {
     Given(i64),
     /// The file's modification time. It changes as the file grows, so it cannot be a step's time.
     Modified(i64),
+}
+
+impl LogEnd {
+    pub fn ms(self) -> i64 {
+        match self {
+            Self::Now => now_ms(),
+            Self::Given(ms) | Self::Modified(ms) => ms,
+        }
+    }
 }
 
 pub struct Origins {
@@ -42,11 +51,7 @@ impl Origins {
     pub fn of(&mut self, prefix: &str) -> (Engine, Option<i64>) {
         let (prefix, engine, logged_ms) =
             self.latest.take().filter(|(known, ..)| known == prefix).unwrap_or_else(|| {
-                let end_ms = match self.end {
-                    LogEnd::Now => now_ms(),
-                    LogEnd::Given(ms) | LogEnd::Modified(ms) => ms,
-                };
-                let time = Clock { zone: Local, end_ms, previous_ms: self.previous_ms }.read(prefix);
+                let time = Clock { zone: Local, end_ms: self.end.ms(), previous_ms: self.previous_ms }.read(prefix);
                 (prefix.to_owned(), Engine::named_in(prefix), time)
             });
         self.latest = Some((prefix, engine.clone(), logged_ms));
@@ -78,6 +83,5 @@ impl Origins {
 
 /// The labels of a log's rows.
 pub fn labels(engine: &str, ray_replica: Option<&str>) -> Arc<str> {
-    let labels = [("engine", engine), ("metric_source", "vllm")];
-    labels_json(labels.into_iter().chain(ray_replica.map(|replica| ("ReplicaId", replica))))
+    labels_json(finelog_vllm::log::labels(engine, ray_replica))
 }

@@ -6,20 +6,20 @@ use finelog_model::error::Result;
 use finelog_vllm::settings::Setting;
 use regex::Regex;
 
-use super::iteration::{self, Engine};
 use super::lines::Line;
-use super::log_line::plain;
 use super::log_origin::{LogEnd, Origins, labels};
-use super::ray_replicas::RayReplicas;
 use super::replica::Replica;
 use super::report::{Flaw, Reporter};
 use super::row::Row;
 use super::setting_rows::LogSettings;
-use super::settings_line;
-use super::status::{self, Status};
 use super::status_rows::StatusRows;
 use super::steps::StepRows;
-use super::text::pattern;
+use finelog_vllm::log::iteration::{self, Engine};
+use finelog_vllm::log::ray_replicas::RayReplicas;
+use finelog_vllm::log::settings_line;
+use finelog_vllm::log::status::{self, Status};
+use finelog_vllm::log::text::pattern;
+use finelog_vllm::log::wrapping::plain;
 
 /// After this many malformed lines of one kind, a warning is given only each time their number reaches a power of two.
 const MALFORMED_LINES_SHOWN: u64 = 10;
@@ -97,9 +97,9 @@ impl LogRows {
         } else if let Some(line) = settings_line::parse_line(text) {
             let (engine, time_ms) = self.origins.of(&line.prefix);
             if line.begins_run {
-                self.statuses.restart();
+                self.statuses.samples.restart();
             }
-            self.settings.learn(engine.ray_actor.clone(), line, time_ms);
+            self.settings.learn(engine.ray_actor.clone(), &line, time_ms);
             self.counts.settings += 1;
             (engine, time_ms)
         } else if let Some(prefix) = prefix_of_any(text).filter(|_| !self.settings.is_empty()) {
@@ -120,9 +120,8 @@ impl LogRows {
     ) {
         match read {
             Ok((status, time_ms)) => {
-                let index =
-                    if prefix.contains("Engines Aggregated") { "all".to_owned() } else { engine.index.to_string() };
-                self.statuses.add(labels(&index, self.origins.ray_replica(engine)), time_ms, status, rows);
+                let labels = labels(&status::engine_label(prefix, engine), self.origins.ray_replica(engine));
+                self.statuses.add(&labels, time_ms, status, rows);
                 self.counts.statuses += 1;
             }
             Err(cause) => {

@@ -14,6 +14,7 @@ static NO_BATCH: LazyLock<Arc<str>> = LazyLock::new(|| "".into());
 #[derive(Debug, Clone)]
 pub struct Replica {
     job: Arc<str>,
+    name: Arc<str>,
     resource_json: Arc<str>,
 }
 
@@ -28,7 +29,21 @@ impl Replica {
         if task.len() > MAX_TEXT_BYTES {
             return Err(Error::invalid(format!("--job and --replica must be under {MAX_TEXT_BYTES} bytes together")));
         }
-        Ok(Self { job: job.into(), resource_json: labels_json([("job_id", job), ("run_id", job), ("task_id", &task)]) })
+        Ok(Self {
+            job: job.into(),
+            name: replica.into(),
+            resource_json: labels_json([("job_id", job), ("run_id", job), ("task_id", &task)]),
+        })
+    }
+
+    /// The key of its lines in the table `log`, as of a first attempt.
+    pub fn log_key(&self) -> Result<String> {
+        if self.name.contains('/') {
+            return Err(Error::invalid(
+                "with --keep-lines, --replica cannot have a `/`: its lines would be another job's",
+            ));
+        }
+        Ok(format!("{}/{}:0", self.job, self.name))
     }
 
     /// Another replica of the same job.

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use finelog_vllm::log::Level;
+
 /// What a row's value means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -14,9 +16,12 @@ pub enum Kind {
     Histogram,
     /// The row has a JSON body instead of a value.
     Event,
+    /// The row belongs in the table `log`. [`Row::of_line`] says what its fields hold.
+    Line,
 }
 
 impl Kind {
+    /// Those of a telemetry table.
     pub const ALL: [Kind; 4] = [Kind::Gauge, Kind::Counter, Kind::Histogram, Kind::Event];
 
     pub fn as_str(self) -> &'static str {
@@ -25,6 +30,7 @@ impl Kind {
             Kind::Counter => "counter",
             Kind::Histogram => "histogram",
             Kind::Event => "event",
+            Kind::Line => "line",
         }
     }
 }
@@ -46,6 +52,41 @@ pub struct Row {
     pub resource_json: Arc<str>,
     pub attributes_json: Arc<str>,
     pub cluster: Option<Arc<str>>,
+}
+
+impl Row {
+    /// A line of a log, in a row so that it shares the rows' way to the store. `name` is its key, `service` its source,
+    /// and `body_json` its plain text.
+    pub fn of_line(key: &Arc<str>, source: &Arc<str>, timestamp_ms: i64, text: String) -> Self {
+        Self {
+            timestamp_ms,
+            batch_id: Arc::default(),
+            record_index: 0,
+            service: Arc::clone(source),
+            kind: Kind::Line,
+            name: Arc::clone(key),
+            value: None,
+            body_json: Some(text),
+            unit: None,
+            resource_json: Arc::default(),
+            attributes_json: Arc::default(),
+            cluster: None,
+        }
+    }
+
+    pub fn is_line(&self) -> bool {
+        self.kind == Kind::Line
+    }
+
+    /// The text of a line.
+    pub fn text(&self) -> &str {
+        self.body_json.as_deref().unwrap_or_default()
+    }
+
+    /// The level that a line gives itself.
+    pub fn level(&self) -> Level {
+        Level::in_line(self.text()).unwrap_or(Level::Unknown)
+    }
 }
 
 /// Labels as Finelog stores them: compact and sorted by key, so that equal text means equal labels.

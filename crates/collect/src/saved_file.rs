@@ -12,11 +12,11 @@ use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 use super::lines::{Line, Lines};
-use super::ray_replicas::RayReplicas;
 use super::requests::saved::{Format, HEAD_BYTES, MAX_FILE_BYTES};
 use super::scrape::{Page, PageReader};
 use super::series::SeriesPool;
-use super::{iteration, settings_line, status};
+use finelog_vllm::log::ray_replicas::RayReplicas;
+use finelog_vllm::log::{Level, iteration, settings_line, status};
 
 /// Enough of a file to tell an archive by.
 const START_BYTES: u64 = 512;
@@ -51,7 +51,7 @@ pub struct LogFile {
     pub has_metrics: bool,
     /// The replicas that the lines before that name.
     pub replicas: RayReplicas,
-    /// The lines that have been read, from the first that gives rows.
+    /// The lines that have been read, from the first that gives rows or is kept.
     head: VecDeque<(u64, Vec<u8>, bool)>,
     rest: FileLines,
 }
@@ -67,7 +67,9 @@ impl LogFile {
 }
 
 /// The file's content and modification time. It is read once, so it can be a pipe.
-pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Result<(Content, i64)> {
+///
+/// If it `keeps_lines`, a log gives all its lines, and one line with a level is enough to make a file a log.
+pub fn open(path: &Path, keeps_lines: bool, pool: &mut SeriesPool, progress: &ProgressBar) -> Result<(Content, i64)> {
     let file = File::open(path).map_err(cannot_read)?;
     let metadata = file.metadata().map_err(cannot_read)?;
     let modified = metadata.modified().map_err(cannot_read)?.duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -85,18 +87,21 @@ pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Resul
     let mut lines = FileLines { text, lines: Lines::default() };
     let (mut reader, mut replicas) = (PageReader::default(), RayReplicas::default());
     // Whether the file is meant as a scrape, so that what is wrong with it is worth an error.
-    let mut meant = false;
-    let (mut head, mut head_bytes, mut is_log) = (VecDeque::new(), 0, false);
+    let (mut meant, mut read_bytes) = (false, 0);
+    let (mut head, mut head_bytes, mut is_log, mut has_level) = (VecDeque::new(), 0, false, false);
     while let Some(line) = lines.next_line()? {
         // One such line makes the file a log, since a log's other lines can hold anything, even a page of metrics.
         let text = String::from_utf8_lossy(line.bytes);
         let steps = iteration::parse_line(&text).into_iter().map(|step| step.is_ok());
         let mut are_whole = steps.chain(status::parse_line(&text).map(|(_, status)| status.is_some()));
         is_log = are_whole.any(|is_whole| is_whole || !reader.is_metrics());
-        if is_log || !head.is_empty() || settings_line::parse_line(&text).is_some() {
-            head.push_back((line.number, line.bytes.to_vec(), line.overlong));
+        if is_log || head_bytes > 0 || settings_line::parse_line(&text).is_some() {
             head_bytes += line.bytes.len() + 1;
         }
+        if keeps_lines || head_bytes > 0 {
+            head.push_back((line.number, line.bytes.to_vec(), line.overlong));
+        }
+        has_level |= keeps_lines && Level::in_line(&text).is_some();
         if is_log || head_bytes > MAX_HEAD_BYTES {
             break;
         }
@@ -104,10 +109,14 @@ pub fn open(path: &Path, pool: &mut SeriesPool, progress: &ProgressBar) -> Resul
         meant |= (line.number == 1 && (starts_with("<") || starts_with("# HELP ")))
             || PREFIXES.iter().any(|prefix| starts_with(prefix));
         replicas.read(&text);
+        read_bytes += line.bytes.len();
         reader.read(line);
+        if has_level && read_bytes > MAX_HEAD_BYTES && !reader.is_metrics() {
+            break;
+        }
     }
     // Settings alone make a log only of a file that has no metrics.
-    if is_log || head_bytes > MAX_HEAD_BYTES || (!head.is_empty() && !reader.is_metrics()) {
+    if is_log || head_bytes > MAX_HEAD_BYTES || ((head_bytes > 0 || has_level) && !reader.is_metrics()) {
         let log = LogFile { has_metrics: reader.is_metrics(), replicas, head, rest: lines };
         return Ok((Content::Log(log), modified_ms));
     }

@@ -12,7 +12,7 @@ use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
 use super::lines::Line;
 use super::report::Flaw;
 use super::series::{ScrapedSeries, SeriesPool, is_vllm, series_of};
-use super::text::{excerpt, without_colour};
+use finelog_vllm::log::text::{excerpt, without_colour};
 
 #[derive(Debug, Clone)]
 pub struct Sample {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch, StringBuilder};
 use finelog_model::error::{Error, Result};
-use finelog_store::schema::telemetry_schema;
+use finelog_store::schema::{log_schema, telemetry_schema};
 use foldhash::{HashMap, HashMapExt};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
@@ -38,16 +38,28 @@ pub enum RowOrder {
     Time,
 }
 
-/// Publishes `rows`, numbered from `first_seq` as given, as a segment in `table_dir`, which is made if need be.
+/// Publishes `rows`, numbered from `first_seq` as given, as a segment in `table_dir`, which is made if need be. Either
+/// all the rows are lines of a log, or none is.
 ///
 /// The segment appears whole or not at all, and is on disk when this returns.
 pub fn write_segment(table_dir: &Path, level: u32, first_seq: i64, rows: &[Row], order: RowOrder) -> Result<PathBuf> {
+    let encode = if rows.first().is_some_and(Row::is_line) { encode_lines } else { encode };
+    publish_segment(table_dir, level, first_seq, |file| encode(file, first_seq, rows, order))
+}
+
+/// Like [`write_segment`], for whatever `encode` writes.
+pub fn publish_segment(
+    table_dir: &Path,
+    level: u32,
+    first_seq: i64,
+    encode: impl FnOnce(&File) -> Result<(), ParquetError>,
+) -> Result<PathBuf> {
     let name = format!("seg_L{level}_{first_seq:019}.parquet");
     let (path, draft) = (table_dir.join(&name), table_dir.join(format!(".{name}{DRAFT_ENDING}")));
     let publish = || -> Result<(), ParquetError> {
         fs::create_dir_all(table_dir)?;
         let file = File::create(&draft)?;
-        encode(&file, first_seq, rows, order)?;
+        encode(&file)?;
         file.sync_all()?;
         fs::rename(&draft, &path)?;
         Ok(())
@@ -66,8 +78,8 @@ pub fn write_segment(table_dir: &Path, level: u32, first_seq: i64, rows: &[Row],
     Ok(path)
 }
 
-fn encode(file: &File, first_seq: i64, rows: &[Row], order: RowOrder) -> Result<(), ParquetError> {
-    let properties = WriterProperties::builder()
+fn properties(order: RowOrder) -> WriterProperties {
+    WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_dictionary_enabled(true)
         .set_statistics_enabled(EnabledStatistics::Page)
@@ -75,8 +87,35 @@ fn encode(file: &File, first_seq: i64, rows: &[Row], order: RowOrder) -> Result<
         .set_column_index_truncate_length(Some(64))
         .set_max_row_group_row_count(Some(if order == RowOrder::Time { 16 << 10 } else { 128 << 10 }))
         .set_key_value_metadata(Some(vec![KeyValue::new(WRITER_KEY.to_owned(), "1".to_owned())]))
-        .build();
-    let mut writer = ArrowWriter::try_new(file, telemetry_schema(), Some(properties))?;
+        .build()
+}
+
+/// A compacted file of the log is sorted by key.
+fn encode_lines(file: &File, first_seq: i64, rows: &[Row], order: RowOrder) -> Result<(), ParquetError> {
+    let mut writer = ArrowWriter::try_new(file, log_schema(), Some(properties(order)))?;
+    let mut numbered: Vec<(i64, &Row)> = (first_seq..).zip(rows).collect();
+    if order == RowOrder::Finelog {
+        numbered.sort_by_key(|(_, row)| &row.name);
+    }
+    // A line can be a megabyte long, and one batch must hold less than 2 GiB.
+    for numbered in numbered.chunks(BATCH_ROWS / 16) {
+        let rows = || numbered.iter().map(|(_, row)| *row);
+        let columns = vec![
+            integers(numbered.iter().map(|(seq, _)| *seq)),
+            texts(rows().map(|row| Some(&*row.name))),
+            texts(rows().map(|row| Some(&*row.service))),
+            texts(rows().map(|row| Some(row.text()))),
+            integers(rows().map(|row| row.timestamp_ms)),
+            Arc::new(Int32Array::from_iter_values(rows().map(|row| row.level() as i32))),
+            texts(rows().map(|row| row.cluster.as_deref())),
+        ];
+        writer.write(&RecordBatch::try_new(log_schema(), columns)?)?;
+    }
+    writer.close().map(drop)
+}
+
+fn encode(file: &File, first_seq: i64, rows: &[Row], order: RowOrder) -> Result<(), ParquetError> {
+    let mut writer = ArrowWriter::try_new(file, telemetry_schema(), Some(properties(order)))?;
     let resources = Distinct::of(rows, |row| &row.resource_json);
     let promoted: Vec<Promoted> = resources.texts.iter().map(|json| promote(json)).collect();
     let promoted_of = |position: usize| &promoted[resources.ids[position] as usize];

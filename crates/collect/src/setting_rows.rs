@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use finelog_model::error::{Error, Result};
-use finelog_model::time::format_time;
-use finelog_vllm::settings::{self, MAX_NUM_BATCHED_TOKENS, STARTED_AT, Setting, Source};
+use finelog_vllm::settings::{self, Setting, Source};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
@@ -15,7 +14,7 @@ use super::replica::Replica;
 use super::report::Reporter;
 use super::row::{Kind, Row, labels_json};
 use super::series::snapshot_attributes;
-use super::settings_line::SettingsLine;
+use finelog_vllm::log::settings_line::SettingsLine;
 
 const MINUTE_MS: i64 = 60_000;
 
@@ -76,17 +75,9 @@ impl LogSettings {
         self.given.is_empty() && self.runs.is_empty()
     }
 
-    pub fn learn(&mut self, actor: Option<String>, line: SettingsLine, time_ms: Option<i64>) {
+    pub fn learn(&mut self, actor: Option<String>, line: &SettingsLine, time_ms: Option<i64>) {
         let run = self.runs.entry(actor).or_default();
-        if line.begins_run {
-            run.values = time_ms.map(|ms| (STARTED_AT.to_owned(), format_time(ms))).into_iter().collect();
-        }
-        for Setting { name, value } in line.settings {
-            // Workers print the budget again, from a configuration that has only the defaults.
-            if name != MAX_NUM_BATCHED_TOKENS || !run.values.contains_key(&name) {
-                run.values.insert(name, value);
-            }
-        }
+        line.update(&mut run.values, time_ms);
         run.minute = None;
     }
 

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use finelog_model::error::{Error, Result};
 use foldhash::HashMap;
 
-use super::iteration::{Engine, Iteration, LoggedStep};
 use super::log_origin::{LogEnd, Origins, labels};
 use super::replica::Replica;
 use super::report::{Flaw, Reporter};
 use super::row::{Kind, Row};
+use finelog_vllm::log::iteration::{Engine, Iteration, LoggedStep};
 
 /// No engine restarts this often in one second, so this many restarts mean that several serves share the log.
 const RESTARTS_OF_MIXED_ENGINES: i64 = 3;

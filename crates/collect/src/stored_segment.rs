@@ -9,6 +9,7 @@ use arrow::array::{Array, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Float64Type;
 use finelog_model::error::{Error, Result};
 use finelog_store::parse_segment_name;
+use finelog_store::schema::{LOG_TIME, TELEMETRY_TIME};
 use foldhash::HashSet;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -47,7 +48,10 @@ impl StoredSegment {
                 path: path.clone(),
                 level,
                 seqs: extent(metadata, "seq")?,
-                times: extent(metadata, "timestamp_ms")?,
+                times: extent(
+                    metadata,
+                    if reader.schema().index_of(LOG_TIME).is_ok() { LOG_TIME } else { TELEMETRY_TIME },
+                )?,
                 rows: file.num_rows(),
                 ours: file.key_value_metadata().into_iter().flatten().any(|entry| entry.key == WRITER_KEY),
             }))
@@ -86,6 +90,20 @@ impl StoredSegment {
             let mut rows = Vec::new();
             for batch in batches(reader)? {
                 let batch = &batch?;
+                if let Ok(times) = integers(batch, LOG_TIME) {
+                    let (seqs, lines) = (integers(batch, "seq")?, texts(batch, "data")?);
+                    let (keys, sources) = (texts(batch, "key")?, texts(batch, "source")?);
+                    for at in 0..batch.num_rows() {
+                        let line = Row::of_line(
+                            &share(keys, at),
+                            &share(sources, at),
+                            times.value(at),
+                            lines.value(at).into(),
+                        );
+                        rows.push((seqs.value(at), line));
+                    }
+                    continue;
+                }
                 let (seqs, times) = (integers(batch, "seq")?, integers(batch, "timestamp_ms")?);
                 let (ids, indexes) = (texts(batch, "batch_id")?, integers(batch, "record_index")?);
                 let (services, kinds, names) = (texts(batch, "service")?, texts(batch, "kind")?, texts(batch, "name")?);

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::report::{Flaw, Reporter};
 use super::scrape::{Sample, Scrape};
 use super::series::ScrapedSeries;
-use super::text::excerpt;
+use finelog_vllm::log::text::excerpt;
 
 type Listing = Vec<Arc<ScrapedSeries>>;
 

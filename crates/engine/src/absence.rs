@@ -10,7 +10,7 @@ use finelog_model::names;
 use finelog_model::notice::{Code, Notice};
 use finelog_model::read::Sighting;
 use finelog_model::time::{TimeRange, format_time};
-use finelog_vllm::catalogue::{self, HEARTBEAT};
+use finelog_vllm::catalogue::{self, HEARTBEAT, LOGGED_HEARTBEAT};
 use itertools::Itertools;
 
 use crate::context::Context;
@@ -77,14 +77,13 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
         let hint = if is_optional && is_forwarded { " Finelog does not forward it by default." } else { "" };
         return Ok(format!(" The serve is reporting, but not this family.{hint}"));
     }
-    let logged = catalogue::logged_name(HEARTBEAT).unwrap_or(HEARTBEAT);
-    if !sightings(context, Some(logged), filters, range).await?.is_empty() {
+    if !sightings(context, Some(LOGGED_HEARTBEAT), filters, range).await?.is_empty() {
         return Ok(
             " The serve has only its log's status lines or a profile, which do not give this. Scrape its /metrics too."
                 .into(),
         );
     }
-    for name in [metric, HEARTBEAT, logged].into_iter().dedup() {
+    for name in [metric, HEARTBEAT, LOGGED_HEARTBEAT].into_iter().dedup() {
         // Outside the range a damaged file is no reason to fail.
         let Ok(sightings) = sightings(context, Some(name), filters, TimeRange::ALL).await else {
             return Ok(String::new());

@@ -22,6 +22,7 @@ pub struct Shared {
 }
 
 /// One attempt at a request. All its reads see one snapshot of the store, and charge one budget.
+#[derive(Clone)]
 pub struct Context {
     pub shared: Arc<Shared>,
     pub reader: StoreReader,

@@ -25,7 +25,7 @@ use crate::route::Router;
 use crate::settings::Settings;
 use crate::summary::{self, Summary};
 use crate::supervisor::Supervisor;
-use crate::{chart, default_range, diagnose, health, metric_query, sql_query};
+use crate::{chart, default_range, diagnose, health, logs, metric_query, sql_query, tables};
 
 /// Each of its methods is one request, with a budget of its own. Dropping the future cancels the request.
 #[derive(Clone)]
@@ -94,26 +94,29 @@ impl Datasource {
             .await
     }
 
-    pub async fn metrics(&self, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
-        let filters = filters.to_vec();
-        self.ask(&"the list of metrics", filters, move |context, filters| {
-            inventory::metrics(context, filters, range).boxed()
+    /// The tables that a metric query can name.
+    pub async fn telemetry_tables(&self) -> Result<Vec<String>> {
+        self.ask(&"the list of tables", (), |context, ()| tables::names(context).boxed()).await
+    }
+
+    /// Here and for labels, an empty `table` means those with vLLM's rows.
+    pub async fn metrics(&self, table: &str, filters: &[Filter], range: TimeRange) -> Result<Vec<MetricEntry>> {
+        self.ask(&"the list of metrics", (table.to_owned(), filters.to_vec()), move |context, (table, filters)| {
+            tables::metrics(context, table, filters, range).boxed()
         })
         .await
     }
 
-    pub async fn label_keys(&self, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
-        let query = query.clone();
-        self.ask(&"the list of labels", query, move |context, query| {
-            inventory::label_keys(context, query, range).boxed()
+    pub async fn label_keys(&self, table: &str, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
+        self.ask(&"the list of labels", (table.to_owned(), query.clone()), move |context, (table, query)| {
+            tables::label_keys(context, table, query, range).boxed()
         })
         .await
     }
 
-    pub async fn label_values(&self, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
-        let query = query.clone();
-        self.ask(&"a label's values", query, move |context, query| {
-            inventory::label_values(context, query, range).boxed()
+    pub async fn label_values(&self, table: &str, query: &LabelValuesQuery, range: TimeRange) -> Result<Vec<String>> {
+        self.ask(&"a label's values", (table.to_owned(), query.clone()), move |context, (table, query)| {
+            tables::label_values(context, table, query, range).boxed()
         })
         .await
     }
@@ -154,10 +157,9 @@ async fn answer(context: &Context, request: &Request) -> Result<Answer> {
         Query::Summary(query) => summary::run(context, query, range).await?.into_answer()?,
         Query::Diagnose(filters) => diagnose::run(context, filters, range).await?,
         Query::LabelValues(query) => inventory::as_table(inventory::label_values(context, query, range).await?)?,
-        Query::MetricNames(filters) => {
-            let metrics = inventory::metrics(context, filters, range).await?;
-            inventory::as_table(metrics.into_iter().map(|metric| metric.name).collect())?
-        }
+        Query::MetricNames(filters) => inventory::as_names(inventory::metrics(context, filters, range).await?)?,
+        Query::Logs(query) => logs::run(context, query, range, step).boxed().await?,
+        Query::InTable(table, query) => tables::run(context, table, query, range, step).boxed().await?,
     };
     answer.notices.extend(context.snapshot().notices());
     Ok(Answer { stats: stats(context, started), ..answer })
@@ -175,6 +177,7 @@ fn stats(context: &Context, started: Instant) -> Vec<Stat> {
     } else {
         stats.extend([
             counted("Segments in range", Counted::Segments, "short"),
+            counted("Series decoded", Counted::SeriesDecoded, "short"),
             counted("Cache hits", Counted::CacheHits, "short"),
             counted("Cache misses", Counted::CacheMisses, "short"),
         ]);

@@ -1,16 +1,17 @@
 //! The range of a query that was given none: all the rows of the tables that it reads.
 
 use finelog_model::error::Result;
+use finelog_model::label_sql::STEPS_VIEW;
 use finelog_model::notice::Notice;
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::Macros;
 use finelog_store::Span;
-use finelog_store::schema::TELEMETRY_TABLE;
+use finelog_store::schema::{LOG_TABLE, TELEMETRY_TABLE};
 use itertools::Itertools;
 
 use crate::context::Context;
 use crate::expansion::{stored_tables, views};
-use crate::request::{Query, SqlQuery};
+use crate::request::{Chart, ChartQuery, Query, SqlQuery};
 
 #[derive(Debug, Clone)]
 pub struct DefaultRange {
@@ -37,17 +38,42 @@ impl DefaultRange {
 }
 
 pub async fn of(context: &Context, query: &Query) -> Result<DefaultRange> {
-    match query {
-        Query::Sql(query) => of_sql(context, query).await,
-        _ => of_vllm_rows(context).await,
+    let spans = match query {
+        Query::Sql(query) => return of_sql(context, query).await,
+        Query::Logs(_) => {
+            return Ok(DefaultRange::covering(&span_of(context, LOG_TABLE).await?).unwrap_or(DefaultRange::ALL));
+        }
+        Query::InTable(table, _) => span_of(context, table).await?,
+        Query::Chart(ChartQuery { chart: Chart::BatchSize, .. }) => spans_of_steps(context).await?,
+        _ => Vec::new(),
+    };
+    match DefaultRange::covering(&spans) {
+        Some(found) => Ok(found),
+        None => of_vllm_rows(context).await,
     }
 }
 
+/// In a store that has only a log, the rows are those that its lines give.
 pub async fn of_vllm_rows(context: &Context) -> Result<DefaultRange> {
-    match DefaultRange::covering(&vllm_spans(context).await?) {
+    let mut found = DefaultRange::covering(&vllm_spans(context).await?);
+    if found.is_none() {
+        found = DefaultRange::covering(&span_of(context, LOG_TABLE).await?);
+    }
+    match found {
         Some(found) => Ok(found),
         None => Err(context.snapshot().table(TELEMETRY_TABLE, &context.budget).await?.no_rows()),
     }
+}
+
+/// None if the store lacks the table.
+async fn span_of(context: &Context, name: &str) -> Result<Spans> {
+    let Some(table) = context.snapshot().optional_table(name, &context.budget).await? else { return Ok(Vec::new()) };
+    Ok(vec![(name.to_owned(), table.span(&context.budget).await?)])
+}
+
+/// The query itself warns of a log that cannot be read.
+async fn spans_of_steps(context: &Context) -> Result<Spans> {
+    Ok([vllm_spans(context).await?, span_of(context, LOG_TABLE).await.unwrap_or_default()].concat())
 }
 
 async fn vllm_spans(context: &Context) -> Result<Spans> {
@@ -71,7 +97,11 @@ async fn of_sql(context: &Context, query: &SqlQuery) -> Result<DefaultRange> {
         return Ok(DefaultRange::ALL);
     }
     let reads_series = !query.with.is_empty() || reads(&views);
-    let mut spans = if reads_series { vllm_spans(context).await? } else { Vec::new() };
+    let mut spans = match reads_series {
+        true if reads(&[STEPS_VIEW]) => spans_of_steps(context).await?,
+        true => vllm_spans(context).await?,
+        false => Vec::new(),
+    };
     let mut tables = stored_tables(context, &statement, query).await?;
     if !reads_series && reads(&[TELEMETRY_TABLE]) {
         tables.push(context.snapshot().telemetry(&context.budget).await?);

@@ -30,7 +30,7 @@ pub struct UserSql {
     vllm_rows: String,
     telemetry_tables: BTreeSet<String>,
     /// The filters that restrict every read of telemetry.
-    filters: Vec<Filter>,
+    pub filters: Vec<Filter>,
     range: TimeRange,
 }
 

@@ -17,6 +17,7 @@ use crate::expansion::{self, UserSql};
 use crate::inventory::sightings;
 use crate::metric_query::{Question, Widening};
 use crate::request::{Format, Query, Request, SqlQuery};
+use crate::tables;
 
 /// If the whole range is too much to read, the time between scrapes is taken from its last six hours with samples.
 const CADENCE_SPAN_MS: i64 = 6 * 3_600_000;
@@ -25,6 +26,9 @@ const ASSUMED: &str =
     "-- The range is too large to look through, so the metric's type and the step may differ in the query itself.\n";
 
 const ESTIMATED: &str = "-- The query itself uses single requests, which SQL cannot select by these labels. This is the estimate from buckets.\n";
+
+const WHOLE_RANGE: &str =
+    "-- The query itself reads each node only while the selection ran on it. This reads them in the whole range.\n";
 
 /// A query as SQL.
 #[derive(Debug, serde::Serialize)]
@@ -38,7 +42,20 @@ pub struct Explanation {
 
 pub async fn run(context: &Context, request: &Request) -> Result<Explanation> {
     let (range, step) = (request.range, request.step);
-    match &request.query {
+    let Query::InTable(table, query) = &request.query else { return of(context, &request.query, range, step).await };
+    let entered = tables::enter(context, table, &tables::filters_of(query), range).await?;
+    let entered = entered.map_err(|why_empty| Error::invalid(why_empty.text))?;
+    let mut explanation = of(&entered.context, &entered.query(query), range, step).await?;
+    if entered.context.reader.has_tenancy() {
+        // Beside `table`, the query's own filters choose the nodes anew for each range.
+        explanation.sql = of(&entered.context, query, range, step).await?.sql;
+        explanation.portable.insert_str(0, WHOLE_RANGE);
+    }
+    Ok(explanation)
+}
+
+async fn of(context: &Context, query: &Query, range: TimeRange, step: Step) -> Result<Explanation> {
+    match query {
         Query::Metric(query) => {
             let (plan, comment) = plan(context, query, range, step).await?;
             let comment = comment.to_owned();

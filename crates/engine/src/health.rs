@@ -25,7 +25,8 @@ pub async fn check(context: &Context) -> Result<String> {
         (Some(main), None) => check_files(context, main).await?,
         (None, _) => {
             let DefaultRange { range, notices } = default_range::of_vllm_rows(context).await?;
-            (format!("Reading vLLM's rows in {others}, {}.", describe(range)), notices)
+            let read = if others.is_empty() { "the log".to_owned() } else { format!("vLLM's rows in {others}") };
+            (format!("Reading {read}, {}.", describe(range)), notices)
         }
     };
     let mut sentences = vec![found];

@@ -9,12 +9,13 @@ use finelog_metric::{Aggregation, Form, Function, form};
 use finelog_model::answer::{Answer, Body};
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::{Filter, required_values};
-use finelog_model::read::{Selector, SeriesReader, Sighting};
+use finelog_model::read::{Selector, SeriesReader, Sighting, StoredSeries};
 use finelog_model::time::TimeRange;
 use finelog_model::unit::Unit;
-use finelog_vllm::catalogue::{self, HEARTBEAT, MetricType};
+use finelog_vllm::catalogue::{self, HEARTBEAT, LOG_PREFIX, MetricType};
 use finelog_vllm::requests::{OBSERVER, Quantity};
 use finelog_vllm::{settings, spelling};
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::context::Context;
@@ -42,6 +43,12 @@ pub async fn sightings(
 ) -> Result<Vec<Sighting>> {
     let selector = Selector::new(metric.map(row_names), filters.to_vec(), range);
     let mut sightings = context.reader.list(&selector, &context.budget).await?;
+    if metric.is_some_and(|metric| metric.starts_with(LOG_PREFIX)) {
+        let logged = context.reader.logged_statuses(filters, range, &context.budget).await?;
+        sightings.extend(
+            logged.series.iter().filter(|own| selector.matches(&own.series)).filter_map(StoredSeries::sighting),
+        );
+    }
     sightings.retain(|seen| metric.is_none_or(|metric| Form::of(&seen.series, metric).is_some()));
     Ok(sightings)
 }
@@ -85,11 +92,13 @@ async fn selected(context: &Context, query: &LabelValuesQuery, range: TimeRange)
     let mut seen =
         sightings(context, Some(metric.as_str()).filter(|metric| !metric.is_empty()), &query.filters, range).await?;
     // The log stands in for a job that has no scrapes.
-    if let Some(name) = catalogue::logged_name(&metric) {
-        let mut logged = sightings(context, Some(name), &query.filters, range).await?;
-        let scraped: BTreeSet<&str> = seen.iter().map(|seen| seen.series.label("job_id")).collect();
-        logged.retain(|seen| !scraped.contains(seen.series.label("job_id")));
-        seen.append(&mut logged);
+    let scraped: BTreeSet<String> =
+        seen.iter().map(|seen| seen.series.label("job_id")).unique().map(String::from).collect();
+    let may_lack_scrapes = required_values(&query.filters, "job_id").is_none_or(|jobs| !jobs.is_subset(&scraped));
+    if may_lack_scrapes && let Some(name) = catalogue::logged_name(if metric.is_empty() { HEARTBEAT } else { &metric })
+    {
+        let logged = sightings(context, Some(name), &query.filters, range).await?;
+        seen.extend(logged.into_iter().filter(|seen| !scraped.contains(seen.series.label("job_id"))));
     }
     // So do requests. They alone have an observer.
     if metric.is_empty() || metric == HEARTBEAT || Quantity::of_metric(&metric).is_some() {
@@ -130,4 +139,8 @@ pub async fn label_values(context: &Context, query: &LabelValuesQuery, range: Ti
 pub fn as_table(values: Vec<String>) -> Result<Answer> {
     let column: ArrayRef = Arc::new(StringArray::from(values));
     Ok(Answer::new(Body::Table(RecordBatch::try_from_iter([("value", column)])?)))
+}
+
+pub fn as_names(metrics: Vec<MetricEntry>) -> Result<Answer> {
+    as_table(metrics.into_iter().map(|metric| metric.name).collect())
 }

@@ -18,6 +18,7 @@ mod flights;
 mod health;
 mod inventory;
 mod logged;
+mod logs;
 mod metric_query;
 mod origin;
 mod pivot;
@@ -31,6 +32,7 @@ mod slow_log;
 mod sql_query;
 mod summary;
 mod supervisor;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod threads;

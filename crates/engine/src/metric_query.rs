@@ -255,7 +255,8 @@ impl<'a> Question<'a> {
             Views::Native => self.fold(context, &context.reader).boxed(),
             Views::Plain => self.run_as_sql(context, place).boxed(),
         };
-        let (plan, survey, mut lines) = context.shared.router.run(Reads::Deltas(self.scan()), compute).await?;
+        let reads = if context.reader.has_tenancy() { Reads::Derived } else { Reads::Deltas(self.scan()) };
+        let (plan, survey, mut lines) = context.shared.router.run(reads, compute).await?;
         lines.sort(&plan);
         context.budget.limits().check_answer(lines.lines.len(), lines.points())?;
 

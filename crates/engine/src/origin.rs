@@ -36,11 +36,7 @@ pub async fn describe(
 
     let mut notices = std::mem::take(&mut answer.notices);
     notices.extend(evaluated.notices.iter().cloned());
-    let is_empty = match &answer.body {
-        Body::Lines(_, lines) => lines.is_empty(),
-        Body::Table(batch) => batch.num_rows() == 0,
-    };
-    if is_empty {
+    if answer.body.is_empty() {
         notices.extend(evaluated.why_empty(context).await?);
     }
     answer.notices = notices.into_iter().unique_by(|notice| notice.text.clone()).collect();

@@ -6,7 +6,9 @@ use std::fmt;
 use finelog_metric::{Basis, MetricQuery};
 use finelog_model::labels::Filter;
 use finelog_model::time::{Step, TimeRange, format_time};
+use finelog_series::log::Reach;
 use itertools::Itertools;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
@@ -32,6 +34,45 @@ pub enum Query {
     Diagnose(Vec<Filter>),
     LabelValues(LabelValuesQuery),
     MetricNames(Vec<Filter>),
+    Logs(LogsQuery),
+    /// A query on series that reads this table, in place of those with vLLM's rows.
+    InTable(String, Box<Query>),
+}
+
+#[derive(Debug, Clone)]
+pub struct LogsQuery {
+    pub filters: Vec<Filter>,
+    /// Each must match somewhere in a line.
+    pub patterns: Vec<Regex>,
+    pub limit: usize,
+    pub reach: Reach,
+    /// Whether to count the lines in each step, in place of listing them.
+    pub volume: bool,
+}
+
+impl Query {
+    /// The same query, but SQL gives its rows as they are, whatever a panel would make of them.
+    pub fn with_plain_rows(self) -> Self {
+        match self {
+            Self::Sql(query) => Self::Sql(SqlQuery { format: Format::Table, ..query }),
+            Self::InTable(table, query) => Self::InTable(table, Box::new(query.with_plain_rows())),
+            other => other,
+        }
+    }
+
+    fn has_steps(&self) -> bool {
+        match self {
+            Self::Metric(query) => !query.instant,
+            Self::Chart(query) => {
+                use Chart::*;
+                ![BatchSize, Settings, Stalled, Restarts, Gaps].contains(&query.chart)
+            }
+            Self::Sql(_) => true,
+            Self::Logs(query) => query.volume,
+            Self::InTable(_, query) => query.has_steps(),
+            Self::Summary(_) | Self::Diagnose(_) | Self::LabelValues(_) | Self::MetricNames(_) => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -132,17 +173,8 @@ pub enum Format {
 impl Request {
     /// Equal for two requests only if they have the same answer.
     pub fn key(&self) -> String {
-        let has_steps = match &self.query {
-            Query::Metric(query) => !query.instant,
-            Query::Chart(query) => {
-                use Chart::*;
-                ![BatchSize, Settings, Stalled, Restarts, Gaps].contains(&query.chart)
-            }
-            Query::Sql(_) => true,
-            Query::Summary(_) | Query::Diagnose(_) | Query::LabelValues(_) | Query::MetricNames(_) => false,
-        };
         // A query holds numbers and regular expressions, which cannot be hashed. `Debug` writes every field, and quotes text.
-        format!("{:?} {:?} {:?}", self.query, self.range, has_steps.then_some(self.step))
+        format!("{:?} {:?} {:?}", self.query, self.range, self.query.has_steps().then_some(self.step))
     }
 }
 
@@ -155,7 +187,13 @@ impl fmt::Display for Chart {
 /// One line that tells the request from others, for a log.
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.query {
+        write!(f, "{} from {} to {}", self.query, format_time(self.range.from()), format_time(self.range.to()))
+    }
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
             Query::Metric(MetricQuery { metric, function: Some(function), .. }) => write!(f, "{function} of {metric}"),
             Query::Metric(query) => write!(f, "metric {}", query.metric),
             Query::Sql(query) => {
@@ -167,7 +205,8 @@ impl fmt::Display for Request {
             Query::Diagnose(_) => write!(f, "diagnosis"),
             Query::LabelValues(query) => write!(f, "values of {}", query.key),
             Query::MetricNames(_) => write!(f, "metric names"),
-        }?;
-        write!(f, " from {} to {}", format_time(self.range.from()), format_time(self.range.to()))
+            Query::Logs(query) => write!(f, "{}", if query.volume { "log volume" } else { "log lines" }),
+            Query::InTable(table, query) => write!(f, "{query} in {table}"),
+        }
     }
 }

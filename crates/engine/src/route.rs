@@ -42,6 +42,8 @@ pub enum Reads {
     Deltas(TimeRange),
     /// Scheduler steps or requests, and perhaps samples. They are too many to fetch unless the server refuses the query.
     Events,
+    /// What only this process can work out: the steps in the log's lines, or the times of a serve's nodes.
+    Derived,
     /// A stored table, or no table at all.
     Tables,
 }
@@ -95,11 +97,16 @@ impl Router {
         }
     }
 
+    /// Whether everything is computed natively, in this process.
+    pub fn stays_here(&self) -> bool {
+        self.places(Reads::Tables) == self.places(Reads::Derived)
+    }
+
     /// The place to try first, and the place for work that is too large for it.
     fn places(&self, reads: Reads) -> (Place, Option<Place>) {
         let here = Place::Here { most_rows: None };
         match (self.source, reads) {
-            (Source::Server, Reads::OwnResults) => (here, None),
+            (Source::Server, Reads::OwnResults) | (_, Reads::Derived) => (here, None),
             (Source::Server, Reads::Deltas(scan)) if self.was_refused(scan) => (here, None),
             (Source::Server, Reads::Deltas(_)) => (Place::Server { deadline: Some(HEAD_START) }, Some(here)),
             (Source::Server, Reads::Events) => (Place::Server { deadline: None }, Some(here)),

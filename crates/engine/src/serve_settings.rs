@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use finelog_model::error::Result;
 use finelog_model::labels::Filter;
-use finelog_model::read::{Selector, SeriesReader};
+use finelog_model::read::{Selector, SeriesReader, Sighting, StoredSeries};
 use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_vllm::diagnosis::SeenSetting;
@@ -27,11 +27,12 @@ impl ServeSettings {
         let names = METRICS.map(String::from).into();
         let selector = Selector::new(Some(names), jobs.collect(), range.scan(context.shared.lookback_ms));
         let selected = context.reader.select(&selector, &context.budget).await?;
+        let logged = context.reader.logged_settings(&selector.filters, selector.range, &context.budget).await?;
         let mut spans = BTreeMap::<_, (i64, i64)>::new();
-        for stored in &selected.series {
+        let seen: Vec<Sighting> = selected.series.iter().filter_map(StoredSeries::sighting).chain(logged).collect();
+        for &Sighting { ref series, first, last } in &seen {
             context.budget.checkpoint().await?;
-            let (series, (source, shown)) = (&stored.series, settings::shown_by(&stored.series));
-            let Some((first, last)) = stored.span() else { continue };
+            let (source, shown) = settings::shown_by(series);
             let key = PLACE.into_iter().find(|key| !series.label(key).is_empty()).unwrap_or("task_id");
             for setting in shown {
                 let span = spans.entry((place(series, key), setting, source)).or_insert((first, last));

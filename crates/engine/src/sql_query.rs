@@ -8,12 +8,13 @@ use arrow::datatypes::{DataType, Schema, TimeUnit};
 use finelog_metric::Plan;
 use finelog_model::answer::{Answer, Body};
 use finelog_model::error::Result;
-use finelog_model::label_sql::DELTAS_VIEW;
+use finelog_model::label_sql::{DELTAS_VIEW, STEPS_VIEW};
+use finelog_model::labels::required_values;
 use finelog_model::notice::{Code, Notice, Severity};
 use finelog_model::quote::identifier;
 use finelog_model::time::{Step, TimeRange};
 use finelog_sql::{Rows, Views};
-use finelog_store::schema::TELEMETRY_TABLE;
+use finelog_store::schema::{LOG_TABLE, NODE_TABLE, TASK_EVENT_TABLE, TELEMETRY_TABLE};
 use futures::FutureExt;
 use itertools::Itertools;
 
@@ -23,7 +24,7 @@ use crate::metric_query::Evaluated;
 use crate::request::{Format, SqlQuery};
 use crate::route::{Place, Reads};
 use crate::together::Together;
-use crate::{origin, pivot};
+use crate::{origin, pivot, tables};
 
 const NOTICE_COLUMN: &str = "__notice";
 const MAX_NOTICES: usize = 10;
@@ -47,6 +48,7 @@ pub async fn run(context: &Context, query: &SqlQuery, range: TimeRange, step: St
         notices.push(Notice::new(Code::RowLimit, text));
     }
     notices.extend(of_inputs);
+    notices.extend(unapplied_filters(&sql));
     for (_, input) in &inputs {
         if batch.num_rows() == 0 && notices.iter().filter(|notice| notice.severity() == Severity::Empty).count() < 3 {
             notices.extend(input.why_empty(context).await?);
@@ -93,7 +95,48 @@ async fn execute(
         }
         .boxed()
     };
-    context.shared.router.run(reads(sql, plans, range), run).await
+    let mut reads = reads(sql, plans, range);
+    if !context.shared.router.stays_here() && sql.statement.described.is_none() {
+        let has_logged_steps = has_logged_steps(context, sql, range).boxed().await?;
+        if reads == Reads::Tables && context.snapshot().location().server().is_some() {
+            let text = "The server runs SQL that reads a stored table, so it lacks the steps that are only in the log. Read scheduler_steps in a query of its own.";
+            if has_logged_steps {
+                context.snapshot().note(Notice::new(Code::UnreadSteps, text));
+            }
+        } else if has_logged_steps || context.reader.has_tenancy() {
+            reads = Reads::Derived;
+        }
+    }
+    context.shared.router.run(reads, run).await
+}
+
+async fn has_logged_steps(context: &Context, sql: &UserSql, range: TimeRange) -> Result<bool> {
+    let reads = sql.statement.reads_of(STEPS_VIEW).map(|(own, has_range)| {
+        (required_values(&[own, &sql.filters].concat(), "job_id"), if has_range { TimeRange::ALL } else { range })
+    });
+    for (jobs, range) in reads.collect_vec() {
+        if context.reader.has_logged_steps(jobs.as_ref(), range, &context.budget).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Warns of the tables of tasks and of nodes that the SQL reads, if filters were meant to select serves in them.
+fn unapplied_filters(sql: &UserSql) -> Vec<Notice> {
+    let keys = sql.filters.iter().filter(|filter| filter.is_active()).map(|filter| filter.key.as_str()).collect_vec();
+    let warn = |table: &str| match table {
+        _ if keys.is_empty() || sql.statement.described.is_some() => None,
+        LOG_TABLE => {
+            Some("Filters do not apply to the table log in SQL: test its key, or use a logs query.".to_owned())
+        }
+        TASK_EVENT_TABLE => Some(format!("Filters do not apply to the table {table}: test its task_id.")),
+        NODE_TABLE if keys.iter().any(|key| tables::OF_SERVES.contains(key)) => Some(format!(
+            "The rows of {table} name no job or replica, so a filter on one does not find a serve's nodes. Set `table`, and read {DELTAS_VIEW}."
+        )),
+        _ => None,
+    };
+    sql.statement.tables().filter_map(warn).map(|text| Notice::new(Code::UnappliedFilter, text)).collect()
 }
 
 fn reads(UserSql { statement, views, .. }: &UserSql, inputs: &[(&str, &Plan)], range: TimeRange) -> Reads {

@@ -90,11 +90,13 @@ pub fn functions<'a>(forms: impl IntoIterator<Item = &'a Form>) -> Vec<Function>
     forms.into_iter().flat_map(|form| form.functions()).copied().unique().collect()
 }
 
-/// Gauges are summed, but ratios are averaged: the shares of different caches do not add up. Nor do info metrics.
+/// Gauges are summed, but ratios are averaged: the shares of different caches do not add up. Nor do info metrics
+/// and temperatures.
 pub fn default_aggregation(metric: &str) -> Aggregation {
     match catalogue::unit(metric) {
         _ if names::is_info(metric) => Aggregation::Max,
-        Some(Unit::Ratio) => Aggregation::Avg,
+        Some(Unit::Ratio | Unit::Percent) => Aggregation::Avg,
+        Some(Unit::Celsius) => Aggregation::Max,
         _ => Aggregation::Sum,
     }
 }

@@ -1,5 +1,7 @@
 //! What a query returns, before it becomes Grafana's frames or the command line's text.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 
 use crate::notice::Notice;
@@ -22,6 +24,22 @@ pub struct Answer {
 pub enum Body {
     Lines(Shape, Vec<Line>),
     Table(RecordBatch),
+    /// The lines of a log, newest first.
+    Log(Vec<LogEntry>),
+}
+
+/// One line of a log, as it is shown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LogEntry {
+    pub time: i64,
+    /// Tells it from every other line, and places it among those of the same time.
+    pub id: String,
+    /// Greater for a line that was stored later.
+    pub arrival: i64,
+    pub body: String,
+    pub severity: &'static str,
+    /// A JSON object, which the lines of one task share.
+    pub labels: Arc<str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,16 +73,26 @@ pub struct Stat {
     pub unit: &'static str,
 }
 
+impl Body {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Lines(_, lines) => lines.is_empty(),
+            Self::Table(batch) => batch.num_rows() == 0,
+            Self::Log(entries) => entries.is_empty(),
+        }
+    }
+}
+
 impl Answer {
     pub fn new(body: Body) -> Self {
         Self { body, notices: Vec::new(), sql: String::new(), step: None, stats: Vec::new() }
     }
 
-    /// The lines of the answer. A table has none.
+    /// The lines of the answer. A table or a log has none.
     pub fn lines(&self) -> &[Line] {
         match &self.body {
             Body::Lines(_, lines) => lines,
-            Body::Table(_) => &[],
+            Body::Table(_) | Body::Log(_) => &[],
         }
     }
 }

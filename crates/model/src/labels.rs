@@ -69,13 +69,12 @@ impl Filter {
     }
 
     pub fn matches(&self, value: &str) -> bool {
-        self.negated
-            != match &self.test {
-                Test::Anything => true,
-                Test::OneOf(values) => values.contains(value),
-                Test::Pattern(pattern) => pattern.is_match(value),
-                Test::Compares(comparison, limit) => value.parse().is_ok_and(|number| comparison.holds(number, *limit)),
-            }
+        self.negated != self.test.holds(value)
+    }
+
+    /// Whether any value fails it. A variable that is set to All gives a filter that is not.
+    pub fn is_active(&self) -> bool {
+        self.negated || !matches!(self.test, Test::Anything)
     }
 }
 
@@ -92,6 +91,15 @@ pub fn required_values(filters: &[Filter], key: &str) -> Option<BTreeSet<String>
 }
 
 impl Test {
+    pub fn holds(&self, value: &str) -> bool {
+        match self {
+            Self::Anything => true,
+            Self::OneOf(values) => values.contains(value),
+            Self::Pattern(pattern) => pattern.is_match(value),
+            Self::Compares(comparison, limit) => value.parse().is_ok_and(|number| comparison.holds(number, *limit)),
+        }
+    }
+
     /// The test that a whole value matches `pattern`.
     pub fn pattern(pattern: &str) -> Result<Self> {
         // Compiled alone first, so that `a)|(b` cannot escape the anchors.

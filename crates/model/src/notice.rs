@@ -49,6 +49,12 @@ pub enum Code {
     Exact,
     /// There are single requests, but they do not cover the selection.
     NotExact,
+    /// The answer is that of whole nodes or whole tasks, which hold more than the selection.
+    Wider,
+    /// There are more lines of a log than were asked for, or a line is longer than is shown.
+    CutLog,
+    /// The log is too large to search for status lines and settings, unless a job is named.
+    UnsearchedLog,
     /// The SQL gave the text itself.
     FromSql,
 
@@ -61,6 +67,12 @@ pub enum Code {
     /// The values of an info metric are no measurement.
     InfoMetric,
     UnusedField,
+    /// A filter says nothing about the rows that were read.
+    UnappliedFilter,
+    /// Scheduler steps in the log are left out.
+    UnreadSteps,
+    /// The status lines of some tasks in the log are left out, since they may have been collected under other names.
+    UnmatchedTasks,
     /// An answer from single requests lacks some of them.
     PartOfRequests,
     /// The source holds Parquet files that belong to no table.
@@ -123,9 +135,14 @@ impl Notice {
             | FromLog
             | Exact
             | NotExact
+            | Wider
+            | CutLog
+            | UnsearchedLog
             | FromSql => Severity::Info,
             ChangingLabel | Interleaved | EstimatedSum | CountedTwice | InfoMetric | UnusedField | UnreadFiles
-            | UnreadTable | AbsurdTimes | PartOfRequests => Severity::Warning,
+            | UnreadTable | AbsurdTimes | PartOfRequests | UnappliedFilter | UnreadSteps | UnmatchedTasks => {
+                Severity::Warning
+            }
             OtherForm | CutScrapes | RowLimit => Severity::Partial,
         }
     }

@@ -181,8 +181,10 @@ impl Series {
         if self.sample_type == SampleType::Component { names::family(&self.name) } else { &self.name }
     }
 
+    /// A series of no job and no task is its node's own, and one node never replaces another.
     pub fn engine_key(&self) -> EngineKey {
-        ENGINE_LABELS.map(|key| self.label(key).to_owned())
+        let is_of_node = self.label("job_id").is_empty() && self.label("task_id").is_empty();
+        ENGINE_LABELS.map(|key| self.label(if key == "task_id" && is_of_node { "node_name" } else { key }).to_owned())
     }
 
     pub fn process_key(&self) -> ProcessKey {

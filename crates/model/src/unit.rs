@@ -16,6 +16,10 @@ pub enum Unit {
     Bytes,
     /// A share, from 0 to 1.
     Ratio,
+    /// A share, from 0 to 100.
+    Percent,
+    Watts,
+    Celsius,
     /// A number of the named things, in the plural.
     Count(&'static str),
     BytesPerSecond,
@@ -38,6 +42,9 @@ impl Unit {
             Self::Seconds => "s".into(),
             Self::Bytes => "bytes".into(),
             Self::Ratio => "percentunit".into(),
+            Self::Percent => "percent".into(),
+            Self::Watts => "watt".into(),
+            Self::Celsius => "celsius".into(),
             Self::Count(_) => "short".into(),
             Self::BytesPerSecond => "Bps".into(),
             Self::PerSecond("FLOP") => "flops".into(),
@@ -51,6 +58,9 @@ impl Unit {
             Self::Seconds => "seconds".into(),
             Self::Bytes => "bytes".into(),
             Self::Ratio => "ratio".into(),
+            Self::Percent => "percent".into(),
+            Self::Watts => "watts".into(),
+            Self::Celsius => "degrees Celsius".into(),
             Self::Count(things) => things.into(),
             Self::BytesPerSecond => "bytes/s".into(),
             Self::PerSecond("") => "per second".into(),

@@ -6,15 +6,17 @@ use finelog_model::budget::SharedBytes;
 use finelog_model::chunk::Chunk;
 use finelog_model::series::Series;
 
+use crate::log::parsed::Parsed;
 use crate::requests::RequestChunk;
 use crate::steps::StepChunk;
 
-/// The wanted samples, scheduler steps or requests of one part of a file or of one reply from a server.
+/// The wanted samples, steps, requests or lines of one part of a file, or of one reply from a server.
 #[derive(Debug, Default)]
 pub struct Block {
     pub chunks: Vec<Arc<Chunk>>,
     pub steps: Vec<Arc<StepChunk>>,
     pub requests: Vec<Arc<RequestChunk>>,
+    pub log: Vec<Arc<Parsed>>,
     /// The memory of the chunks. A query claims the share of it that it holds.
     pub memory: Arc<SharedBytes>,
     /// The memory of the series that this block was the first to hold.
@@ -33,6 +35,10 @@ impl Block {
     /// The samples of the series that are `wanted`.
     pub fn part(&self, wanted: impl Fn(&Series) -> bool) -> Self {
         Self::of_samples(self.chunks.iter().filter(|chunk| wanted(&chunk.series)).cloned().collect())
+    }
+
+    pub fn of_log(log: Vec<Arc<Parsed>>) -> Self {
+        Self { memory: SharedBytes::new(log.iter().map(|parsed| parsed.heap_bytes()).sum()), log, ..Self::default() }
     }
 
     pub fn of_events(steps: Vec<Arc<StepChunk>>, requests: Vec<Arc<RequestChunk>>) -> Self {

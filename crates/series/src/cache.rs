@@ -11,7 +11,8 @@ use finelog_model::budget::{Budget, Counted};
 use finelog_model::error::{Error, ErrorKind, Result};
 use finelog_model::time::TimeRange;
 use finelog_store::{File, Part, Segment, Table};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use moka::policy::EvictionPolicy;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
@@ -19,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::block::{Block, Visit};
 use crate::decode::{Decoder, Decoding};
 use crate::interner::Interner;
+use crate::log::{Log, parsed};
 use crate::prune::{Candidates, candidate_rows};
 use crate::scope::Scope;
 
@@ -29,7 +31,7 @@ const MEMORY_PER_DECODER: usize = 128 << 20;
 pub struct SeriesCache {
     blocks: moka::future::Cache<Key, Arc<Block>>,
     pub(crate) interner: Interner,
-    decoding: Decoding,
+    pub(crate) decoding: Decoding,
     /// Bounds how many parts are decoded at once, by all queries together.
     decoders: OnceLock<Semaphore>,
 }
@@ -89,13 +91,44 @@ impl SeriesCache {
             }
         }
         usage.add(Counted::CacheMisses, missing.len() as u64);
-        let mut loads = stream::iter(missing)
-            .map(|(segment, part)| {
-                let (cache, table, scope, budget) = (Arc::clone(self), table.clone(), scope.clone(), budget.clone());
-                let load = async move { cache.load(&table, &segment, &part, &scope, &budget).await };
-                AbortOnDropHandle::new(tokio::spawn(load))
-            })
-            .buffer_unordered(concurrency);
+        let loads = missing.into_iter().map(|(segment, part)| {
+            let (cache, table, scope, budget) = (Arc::clone(self), table.clone(), scope.clone(), budget.clone());
+            async move { cache.load(&table, &segment, &part, &scope, &budget).await }.boxed()
+        });
+        self.visit_loaded(loads.map(Load).collect(), concurrency, visit).await
+    }
+
+    /// Shows `visit` what is parsed of each file of the log that overlaps `range`, in no order.
+    pub(crate) async fn visit_log(
+        self: &Arc<Self>,
+        log: &Log,
+        range: TimeRange,
+        scope: &Scope,
+        budget: &Budget,
+        visit: Visit<'_>,
+    ) -> Result<()> {
+        let key = |segment: &Segment| Key { file: segment.file.clone(), first_group: 0, scope: scope.clone() };
+        let (table, mut missing) = (log.table(), Vec::new());
+        for segment in table.overlapping(range).cloned().collect::<Vec<_>>() {
+            match self.blocks.get(&key(&segment)).await {
+                Some(block) => visit(&block)?,
+                None => missing.push((key(&segment), segment)),
+            }
+        }
+        budget.usage().add(Counted::CacheMisses, missing.len() as u64);
+        let loads = missing.into_iter().map(|(key, segment)| {
+            let (cache, log, budget) = (Arc::clone(self), log.clone(), budget.clone());
+            async move {
+                let scope = key.scope.clone();
+                cache.get_or_load(key, || parsed::of_file(&log, &segment, &scope, &budget)).await
+            }
+            .boxed()
+        });
+        self.visit_loaded(loads.map(Load).collect(), table.location().concurrency(), visit).await
+    }
+
+    async fn visit_loaded(&self, loads: Vec<Load>, concurrency: usize, visit: Visit<'_>) -> Result<()> {
+        let mut loads = stream::iter(loads).map(spawn).buffer_unordered(concurrency).boxed();
         while let Some(block) = loads.next().await {
             visit(&*block??)?;
             // Evicts now, where it would otherwise wait for many more entries.
@@ -153,7 +186,9 @@ impl SeriesCache {
         let decoders =
             self.decoders.get_or_init(|| Semaphore::new(affordable.clamp(1, table.location().concurrency())));
         let _turn = decoders.acquire().await;
-        decoder.decode(rows).await
+        let block = decoder.decode(rows).await?;
+        decoder.budget.usage().add(Counted::SeriesDecoded, block.chunks.len() as u64);
+        Ok(block)
     }
 
     /// Loads a block, or waits for the query that is already loading it.
@@ -175,6 +210,13 @@ impl SeriesCache {
             }
         }
     }
+}
+
+/// The work of making a block, not yet begun.
+struct Load(BoxFuture<'static, Result<Arc<Block>>>);
+
+fn spawn(load: Load) -> AbortOnDropHandle<Result<Arc<Block>>> {
+    AbortOnDropHandle::new(tokio::spawn(load.0))
 }
 
 fn is_of_budget(error: &Error) -> bool {

@@ -18,10 +18,32 @@ pub struct Candidates {
     pub rows: RowSelection,
 }
 
+/// The selected rows, in order.
+pub fn ranges(selection: &RowSelection) -> Vec<Range<usize>> {
+    let mut end = 0;
+    let selected = selection.iter().filter_map(|selector| {
+        end += selector.row_count;
+        (!selector.skip).then_some(end - selector.row_count..end)
+    });
+    selected.collect()
+}
+
 /// The rows to read in each row group. A group with none is left out.
 pub fn candidate_rows(footer: &Footer, groups: Range<usize>, table: &Descriptor, scope: &Scope) -> Vec<Candidates> {
-    let test = |name: &&str| Some(ColumnTest { footer, column: footer.column(name)?, values: scope.values_of(name)? });
-    let tests: Vec<ColumnTest<'_>> = table.pruning_columns().iter().chain(&["kind"]).filter_map(test).collect();
+    let test = |name: &&str| {
+        Some(ColumnTest { footer, column: footer.column(name)?, values: scope.values_of(name)?, are_prefixes: false })
+    };
+    passing(footer, groups, &table.pruning_columns().iter().chain(&["kind"]).filter_map(test).collect::<Vec<_>>())
+}
+
+/// The rows whose text in `column` may begin with one of `prefixes`. `None` means any text.
+pub fn rows_with_prefixes(footer: &Footer, column: &str, prefixes: Option<&BTreeSet<String>>) -> Vec<Candidates> {
+    let test = footer.column(column).zip(prefixes);
+    let test = test.map(|(column, values)| ColumnTest { footer, column, values, are_prefixes: true });
+    passing(footer, 0..footer.metadata.num_row_groups(), test.as_slice())
+}
+
+fn passing(footer: &Footer, groups: Range<usize>, tests: &[ColumnTest<'_>]) -> Vec<Candidates> {
     let candidates = |group: usize| {
         let rows = usize::try_from(footer.metadata.row_groups().get(group)?.num_rows()).ok()?;
         if !tests.iter().all(|test| test.group_may_match(group)) {
@@ -39,6 +61,7 @@ struct ColumnTest<'a> {
     footer: &'a Footer,
     column: usize,
     values: &'a BTreeSet<String>,
+    are_prefixes: bool,
 }
 
 impl ColumnTest<'_> {
@@ -46,7 +69,9 @@ impl ColumnTest<'_> {
     fn may_match(&self, min: Option<&[u8]>, max: Option<&[u8]>, nulls: Option<u64>) -> bool {
         let (Some(Ok(min)), Some(max), Some(0)) = (min.map(str::from_utf8), max, nulls) else { return true };
         let mut from_min = self.values.range::<str, _>((Bound::Included(min), Bound::Unbounded));
-        min.is_empty() || from_min.next().is_some_and(|value| value.as_bytes() <= max)
+        min.is_empty()
+            || from_min.next().is_some_and(|value| value.as_bytes() <= max)
+            || (self.are_prefixes && self.values.iter().any(|prefix| min.starts_with(prefix)))
     }
 
     fn group_may_match(&self, group: usize) -> bool {

@@ -12,13 +12,16 @@ use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_store::{Snapshot, Span, Table, TableKind};
 use finelog_vllm::catalogue;
+use futures::FutureExt;
 
 use crate::block::{Block, Visit};
 use crate::cache::SeriesCache;
+use crate::log::derived::{self, SAME_STEP_MS};
 use crate::requests::RequestChunk;
 use crate::scope::{Content, Scope};
 use crate::server;
 use crate::steps::StepChunk;
+use crate::tenancy::Tenancy;
 
 /// About what a query keeps for each series beside its identity and its samples: its producer, its tally and its ending.
 const WORKING_BYTES_PER_SERIES: usize = 1024;
@@ -29,25 +32,48 @@ const MOST_ROWS_TO_SEARCH: u64 = 20_000_000;
 #[derive(Debug, Clone)]
 pub struct StoreReader {
     snapshot: Snapshot,
-    cache: Arc<SeriesCache>,
+    pub(crate) cache: Arc<SeriesCache>,
+    /// If it is set, only these nodes' series are read, and only of these times.
+    tenancy: Option<Arc<Tenancy>>,
 }
 
 #[async_trait]
 impl SeriesReader for StoreReader {
     async fn select(&self, selector: &Selector, budget: &Budget) -> Result<Selected> {
-        let (chunks, memory) = self.chunks(selector, &Scope::of(selector), budget).await?;
-        Ok(Selected::from_chunks(chunks, selector.range, memory))
+        let (chunks, memory) = self.chunks(selector, &self.scope(selector), budget).await?;
+        let mut selected = Selected::from_chunks(chunks, selector.range, memory);
+        if let Some(tenancy) = &self.tenancy {
+            selected.series.retain_mut(|stored| {
+                stored.retain(&tenancy.times(&stored.series, selector.range));
+                !stored.is_empty()
+            });
+        }
+        Ok(selected)
     }
 
     async fn list(&self, selector: &Selector, budget: &Budget) -> Result<Vec<Sighting>> {
-        let (chunks, _memory) = self.chunks(selector, &Scope::of(selector).without_samples(), budget).await?;
+        let (chunks, _memory) = self.chunks(selector, &self.scope(selector).without_samples(), budget).await?;
         Ok(chunks.iter().map(|chunk| Sighting::from(&**chunk)).collect())
     }
 }
 
 impl StoreReader {
     pub fn new(snapshot: Snapshot, cache: Arc<SeriesCache>) -> Self {
-        Self { snapshot, cache }
+        Self { snapshot, cache, tenancy: None }
+    }
+
+    /// A reader of the table `name`, in place of those that hold vLLM's rows.
+    pub fn of_table(&self, name: &str, tenancy: Option<Tenancy>) -> Self {
+        Self { snapshot: self.snapshot.choosing(name), cache: Arc::clone(&self.cache), tenancy: tenancy.map(Arc::new) }
+    }
+
+    /// Whether it leaves out samples that SQL over its table would read.
+    pub fn has_tenancy(&self) -> bool {
+        self.tenancy.is_some()
+    }
+
+    fn scope(&self, selector: &Selector) -> Scope {
+        Scope { nodes: self.tenancy.as_ref().map(|tenancy| Arc::new(tenancy.nodes())), ..Scope::of(selector) }
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -56,7 +82,7 @@ impl StoreReader {
 
     /// The chunks of these jobs' scheduler steps that have any in `range`, in no order, and what pays for them.
     ///
-    /// `None` means any job.
+    /// `None` means any job. A step that is both stored and in the log comes once.
     pub async fn steps(
         &self,
         jobs: Option<BTreeSet<String>>,
@@ -64,28 +90,31 @@ impl StoreReader {
         budget: &Budget,
     ) -> Result<(Vec<Arc<StepChunk>>, Reservation)> {
         let (mut kept, mut memory) = (Vec::new(), budget.reservation());
+        let logged = self.logged_steps(jobs.as_ref(), range, budget, &mut memory).boxed().await?;
+        let near = if logged.is_empty() { range } else { range.widened(SAME_STEP_MS, SAME_STEP_MS) };
         let mut keep = |block: &Block| {
             let start = kept.len();
-            kept.extend(block.steps.iter().filter(|chunk| !chunk.within(range).is_empty()).cloned());
+            kept.extend(block.steps.iter().filter(|chunk| !chunk.within(near).is_empty()).cloned());
             memory.claim(&block.memory, kept[start..].iter().map(|chunk| chunk.heap_bytes()).sum())
         };
-        self.visit_blocks(None, range, &Scope::of_events(Content::Steps, jobs), budget, &mut keep).await?;
+        self.visit_blocks(None, near, &Scope::of_events(Content::Steps, jobs), budget, &mut keep).await?;
+        let mut others = derived::unstored(logged, &kept, range, &mut memory)?;
+        kept.retain(|chunk| !chunk.within(range).is_empty());
+        kept.append(&mut others);
         Ok((kept, memory))
     }
 
     /// When these jobs' engines logged steps, in no order. It holds no steps.
     pub async fn list_steps(&self, jobs: Option<BTreeSet<String>>, budget: &Budget) -> Result<Vec<Sighting>> {
-        let mut sightings = Vec::new();
+        let seen = |chunk: &StepChunk| {
+            let steps = chunk.within(TimeRange::ALL);
+            Some(Sighting { series: Arc::clone(&chunk.series), first: steps.first()?.time, last: steps.last()?.time })
+        };
+        let mut memory = budget.reservation();
+        let logged = self.logged_steps(jobs.as_ref(), TimeRange::ALL, budget, &mut memory).boxed().await?;
+        let mut sightings: Vec<Sighting> = logged.into_iter().filter_map(|chunk| seen(&chunk)).collect();
         let mut note = |block: &Block| {
-            for chunk in &block.steps {
-                let steps = chunk.within(TimeRange::ALL);
-                let seen = steps.first().zip(steps.last());
-                sightings.extend(seen.map(|(first, last)| Sighting {
-                    series: Arc::clone(&chunk.series),
-                    first: first.time,
-                    last: last.time,
-                }));
-            }
+            sightings.extend(block.steps.iter().filter_map(|chunk| seen(chunk)));
             Ok(())
         };
         self.visit_blocks(None, TimeRange::ALL, &Scope::of_events(Content::Steps, jobs), budget, &mut note).await?;

@@ -10,6 +10,7 @@ use finelog_model::read::Selector;
 use finelog_model::series::Series;
 use finelog_store::is_of_vllm;
 use finelog_vllm::catalogue::{self, Metric};
+use finelog_vllm::nodes::NODE;
 use finelog_vllm::requests::REQUEST_ROW;
 use finelog_vllm::spelling;
 
@@ -23,6 +24,7 @@ const SMALL_NEIGHBOURS: [&[&str]; 2] = [&["kv_cache_", "log_", "num_"], &["prefi
 pub struct Scope {
     pub(super) names: Option<Arc<Names>>,
     pub(super) jobs: Option<Arc<BTreeSet<String>>>,
+    pub(super) nodes: Option<Arc<BTreeSet<String>>>,
     pub(super) content: Content,
     /// Whether to leave out the series of other programs.
     pub(super) only_vllm: bool,
@@ -36,13 +38,17 @@ pub(super) enum Content {
     Span,
     Steps,
     Requests,
+    /// The steps in the table `log`.
+    LoggedSteps,
+    /// The other lines in it that hold numbers or names.
+    LoggedMarks,
 }
 
 impl Content {
     /// The service, kind and name of its rows, if they are events.
     pub fn event_row(self) -> Option<[&'static str; 3]> {
         match self {
-            Self::Samples | Self::Span => None,
+            Self::Samples | Self::Span | Self::LoggedSteps | Self::LoggedMarks => None,
             Self::Steps => Some(STEP_ROW),
             Self::Requests => Some(REQUEST_ROW),
         }
@@ -108,6 +114,7 @@ impl Scope {
                 .as_ref()
                 .map(|names| Names::of(names.iter().map(String::as_str), selector.with_buckets)),
             jobs: required_values(&selector.filters, "job_id").map(Arc::new),
+            nodes: None,
             content: Content::Samples,
             only_vllm: false,
         }
@@ -128,10 +135,10 @@ impl Scope {
         Self { only_vllm: true, ..self.clone() }
     }
 
-    /// The scheduler steps, or the requests, of these jobs. `None` means any.
+    /// The scheduler steps, the requests or the lines of these jobs. `None` means any.
     pub(super) fn of_events(content: Content, jobs: Option<BTreeSet<String>>) -> Self {
         let names = content.event_row().map(|[.., name]| Names::of([name], true));
-        Self { names, jobs: jobs.map(Arc::new), content, only_vllm: false }
+        Self { names, jobs: jobs.map(Arc::new), nodes: None, content, only_vllm: false }
     }
 
     /// Sets of families that other panels are likely to want from the same rows, the widest first.
@@ -164,6 +171,7 @@ impl Scope {
             "kind" => self.content.event_row().map(|_| &*EVENT),
             "name" => self.names.as_ref().map(|names| &names.stored),
             "job_id" => self.jobs.as_deref(),
+            NODE => self.nodes.as_deref(),
             _ => None,
         }
     }
@@ -176,8 +184,16 @@ impl Scope {
         self.names.as_ref().is_none_or(|names| names.lookup.contains(&series.name))
     }
 
+    /// Whether a series with this resource can be on a wanted node. It spares parsing the labels of all the others.
+    pub(super) fn may_want_resource(&self, json: &str) -> bool {
+        self.nodes.as_ref().is_none_or(|nodes| {
+            !json.contains(NODE) || json.contains('\\') || nodes.iter().any(|node| json.contains(node.as_str()))
+        })
+    }
+
     pub(super) fn wants_labels(&self, series: &Series) -> bool {
         self.jobs.as_ref().is_none_or(|jobs| jobs.contains(series.label("job_id")))
+            && self.nodes.as_ref().is_none_or(|nodes| nodes.contains(series.label(NODE)))
             && (!self.only_vllm || is_of_vllm(series))
     }
 }

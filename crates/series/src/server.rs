@@ -18,6 +18,7 @@ use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_store::schema::TELEMETRY_TIME;
 use finelog_store::{ServerClient, Table, is_of_vllm_sql};
+use finelog_vllm::nodes::NODE;
 
 use crate::block::{Block, Visit};
 use crate::interner::{Interner, hash_text};
@@ -86,6 +87,8 @@ fn sql(table: &str, slice: TimeRange, scope: &Scope) -> String {
     conditions.extend(scope.names.as_ref().map(|names| one_of("name", &names.stored)));
     let job = label_sql::value("job_id", Columns::Stored);
     conditions.extend(scope.jobs.as_ref().map(|jobs| one_of(&job, jobs.iter())));
+    let node = label_sql::value(NODE, Columns::Stored);
+    conditions.extend(scope.nodes.as_ref().map(|nodes| one_of(&node, nodes.iter())));
     conditions.extend(scope.only_vllm.then(is_of_vllm_sql));
     // Separate arrays of times and values would rely on the server's keeping them in one order.
     let columns = match scope.content {
@@ -95,7 +98,7 @@ fn sql(table: &str, slice: TimeRange, scope: &Scope) -> String {
     FILTER (WHERE kind IN ('counter', 'histogram')) AS occurrences"
         }
         Content::Span => "MIN(timestamp_ms) AS first_ms, MAX(timestamp_ms) AS last_ms",
-        Content::Steps | Content::Requests => "array_agg(struct(timestamp_ms, arrow_cast(body_json, 'Utf8'))) AS events",
+        _ => "array_agg(struct(timestamp_ms, arrow_cast(body_json, 'Utf8'))) AS events",
     };
     format!(
         "SELECT {IDENTITY},\n  {columns}\nFROM {}\nWHERE {}\nGROUP BY {IDENTITY}",

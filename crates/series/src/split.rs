@@ -158,7 +158,10 @@ impl<'a> Splitter<'a> {
         }
         let ids: [u32; 6] = std::array::from_fn(|column| self.columns[column].id_at(&batch.identity[column], row));
         *self.positions.entry(ids).or_insert_with(|| {
-            let texts = std::array::from_fn(|column| &self.columns[column].texts[ids[column] as usize]);
+            let texts: [_; 6] = std::array::from_fn(|column| &self.columns[column].texts[ids[column] as usize]);
+            if !self.scope.may_want_resource(&texts[4].0) {
+                return UNWANTED;
+            }
             let Some((series, is_new)) = self.interner.intern(texts.map(|(text, hash)| (&**text, *hash))) else {
                 return UNWANTED;
             };

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray};
 use finelog_model::budget::{Budget, Counted, MemoryPool};
 use finelog_model::error::ErrorKind;
 use finelog_model::limits::Limits;
@@ -17,6 +17,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 
+use crate::log::{LineFilter, Reach};
 use crate::{Decoding, SeriesCache, StoreReader};
 
 const ROWS: i64 = 900;
@@ -34,10 +35,13 @@ fn write(root: &Path, order: &[i64], properties: WriterProperties) {
         ("service", text(|_| Some("vllm".into()))),
         ("kind", text(|_| Some("gauge".into()))),
     ];
-    let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let file = std::fs::File::create(root.join("rows.parquet")).unwrap();
+    write_batch(&root.join("rows.parquet"), &RecordBatch::try_from_iter(columns).unwrap(), properties);
+}
+
+fn write_batch(path: &Path, batch: &RecordBatch, properties: WriterProperties) {
+    let file = std::fs::File::create(path).unwrap();
     let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(properties)).unwrap();
-    writer.write(&batch).unwrap();
+    writer.write(batch).unwrap();
     writer.close().unwrap();
 }
 
@@ -96,6 +100,47 @@ async fn both_decoders_give_the_stored_samples_in_each_encoding() {
                 "{context}"
             );
             assert_eq!(budget.usage().get(Counted::GroupsReadByPage), by_page, "{context}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn both_decoders_give_the_stored_lines_in_each_encoding() {
+    // Each hundred rows are a job's. A page's first texts are its longest, so that a guess at their end falls short.
+    let job = |nth: i64| format!("/job{}/", nth / 100);
+    let text =
+        |nth: i64| (nth % 7 > 0).then(|| format!("é{nth}{}", "x".repeat(if nth % 70 < 20 { 15_000 } else { 3 })));
+    let texts = |of: &dyn Fn(i64) -> Option<String>| Arc::new((0..ROWS).map(of).collect::<StringArray>());
+    let columns: [(&str, ArrayRef); 6] = [
+        ("seq", Arc::new((0..ROWS).collect::<Int64Array>())),
+        ("epoch_ms", Arc::new((0..ROWS).map(|nth| nth / 2).collect::<Int64Array>())),
+        ("level", Arc::new((0..ROWS).map(|nth| nth as i32 % 6).collect::<Int32Array>())),
+        ("key", texts(&|nth| Some(format!("{}0:0", job(nth))))),
+        ("cluster", texts(&|_| None)),
+        ("data", texts(&text)),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let encodings = [
+        (small_pages(), true),
+        (small_pages().set_dictionary_page_size_limit(1200), true),
+        (small_pages().set_writer_version(WriterVersion::PARQUET_2_0), false),
+    ];
+    for (properties, is_by_page) in encodings {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("log")).unwrap();
+        write_batch(&root.path().join("log/seg_L1_0000000000000000000.parquet"), &batch, properties.build());
+        for (decoding, first) in itertools::iproduct!([Decoding::Fastest, Decoding::ArrowOnly], (0..ROWS).step_by(100))
+        {
+            let (reader, budget) = (reader(root.path(), decoding), Budget::unlimited());
+            let log = reader.log(reader.snapshot().optional_table("log", &budget).await.unwrap().unwrap()).unwrap();
+            let filter = LineFilter::new(Some([job(first)].into()), TimeRange::ALL);
+            let (lines, _) = log.page(&filter, Reach::Newest, 1000, &budget).await.unwrap().finish();
+            let found = lines.into_iter().map(|own| (own.position.seq, own.position.time, own.level as i64, own.text));
+            let expected = (first..first + 100).rev().map(|nth| (nth, nth / 2, nth % 6, text(nth).unwrap_or_default()));
+            assert!(found.eq(expected), "{decoding:?}, from row {first}");
+            // Once for whose the lines are, and once for their texts.
+            let reads = if is_by_page && decoding == Decoding::Fastest { 2 } else { 0 };
+            assert_eq!(budget.usage().get(Counted::GroupsReadByPage), reads, "{decoding:?}, from row {first}");
         }
     }
 }

@@ -38,6 +38,7 @@ impl Access {
 }
 
 /// Removes secrets from what another machine said, which may quote the request.
+#[derive(Clone)]
 pub struct Redactor(Vec<String>);
 
 /// More of a reply than this is a page, not a message.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
 
-use crate::schema::{LOG_TABLE, REQUIRED_COLUMNS, TELEMETRY_TIME, telemetry_schema};
+use crate::schema::{LOG_TABLE, LOG_TIME, REQUIRED_COLUMNS, TELEMETRY_TIME, telemetry_schema};
 
 /// Finelog's names for a column of epoch milliseconds: in telemetry, and in the log.
-const TIME_COLUMNS: [&str; 2] = [TELEMETRY_TIME, "epoch_ms"];
+const TIME_COLUMNS: [&str; 2] = [TELEMETRY_TIME, LOG_TIME];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TableKind {
@@ -51,7 +51,7 @@ impl Descriptor {
     /// The text columns that Finelog's sort order keeps together, so that their statistics rule out most pages.
     pub fn pruning_columns(&self) -> &'static [&'static str] {
         match self.kind {
-            TableKind::Telemetry => &["name", "job_id"],
+            TableKind::Telemetry => &["name", "job_id", "node_name"],
             TableKind::Log => &["key"],
             TableKind::Other => &[],
         }

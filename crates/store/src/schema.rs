@@ -17,6 +17,15 @@ pub const TELEMETRY_TABLE: &str = "telemetry_v1";
 
 pub const LOG_TABLE: &str = "log";
 
+/// The time column of the log.
+pub const LOG_TIME: &str = "epoch_ms";
+
+/// The metrics of the machines. It is by far the largest table, and has none of vLLM's rows.
+pub const NODE_TABLE: &str = "telemetry_v1.node_agent";
+
+/// What Marin's scheduler did to each task, and why.
+pub const TASK_EVENT_TABLE: &str = "iris.task_event";
+
 /// The time column of every telemetry table.
 pub const TELEMETRY_TIME: &str = "timestamp_ms";
 
@@ -51,6 +60,19 @@ pub fn telemetry_schema() -> SchemaRef {
         ]))
     });
     Arc::clone(&SCHEMA)
+}
+
+/// The log's schema, as it is written. Older files lack `cluster`.
+pub fn log_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![
+        Field::new("seq", Int64, false),
+        Field::new("key", Utf8, false),
+        Field::new("source", Utf8, false),
+        Field::new("data", Utf8, false),
+        Field::new(LOG_TIME, Int64, false),
+        Field::new("level", Int32, false),
+        Field::new("cluster", Utf8, true),
+    ]))
 }
 
 /// A value of a time column in whole epoch milliseconds. A plain integer is taken to be in milliseconds already.

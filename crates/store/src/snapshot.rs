@@ -11,7 +11,7 @@ use futures::future::join_all;
 use tokio::sync::OnceCell;
 
 use crate::location::Location;
-use crate::schema::TELEMETRY_TABLE;
+use crate::schema::{LOG_TABLE, TELEMETRY_TABLE};
 use crate::store::Store;
 use crate::table::Table;
 use crate::unread;
@@ -29,11 +29,25 @@ pub struct Snapshot {
     tables: Arc<Mutex<Tables>>,
     /// With a warning for each table that had to be left out.
     vllm_tables: Arc<OnceCell<(VllmTables, Vec<Notice>)>>,
+    /// The one table that the request reads series from, if it names one.
+    chosen: Option<String>,
+    /// What the readers of this snapshot left out.
+    left_out: Arc<Mutex<Vec<Notice>>>,
 }
 
 impl Snapshot {
     pub fn of(store: &Arc<Store>) -> Self {
-        Self { store: Arc::clone(store), tables: Arc::default(), vllm_tables: Arc::default() }
+        let (tables, vllm_tables, chosen, left_out) = Default::default();
+        Self { store: Arc::clone(store), tables, vllm_tables, chosen, left_out }
+    }
+
+    /// The same snapshot, with the table `name` in place of those that hold vLLM's rows.
+    pub fn choosing(&self, name: &str) -> Self {
+        Self { chosen: Some(name.to_owned()), vllm_tables: Arc::default(), ..self.clone() }
+    }
+
+    pub fn has_chosen(&self) -> bool {
+        self.chosen.is_some()
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -54,7 +68,7 @@ impl Snapshot {
         self.listed(None, budget).await?.with_rows()
     }
 
-    /// All the tables that vLLM's rows are read from. An error if none has rows.
+    /// All the tables that vLLM's rows are read from. An error if none has rows, and the log has none either.
     pub async fn vllm_tables(&self, budget: &Budget) -> Result<&VllmTables> {
         Ok(&self.vllm_tables.get_or_try_init(|| self.find_vllm_tables(budget)).await?.0)
     }
@@ -69,16 +83,48 @@ impl Snapshot {
         self.listed(Some(name), budget).await
     }
 
-    /// Warns of the files and tables that the listings so far have left out.
+    /// The table of this name, if the store has it with rows. Where it lacks the table, this lists nothing more.
+    pub async fn optional_table(&self, name: &str, budget: &Budget) -> Result<Option<Table>> {
+        let may_exist = match self.location().server() {
+            Some(server) => server.recent_tables().await?.iter().any(|table| table.name == name && table.rows() > 0),
+            None => {
+                let main = self.listed(None, budget).await.ok();
+                main.is_none_or(|main| main.name == name || main.neighbours.iter().any(|other| other == name))
+            }
+        };
+        if !may_exist {
+            return Ok(None);
+        }
+        match self.stored_table(name, budget).await {
+            Ok(table) => Ok(table.with_rows().ok()),
+            Err(error) if error.kind() == ErrorKind::Invalid => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Adds to [`Self::notices`].
+    pub fn note(&self, notice: Notice) {
+        let mut left_out = self.left_out.lock().unwrap_or_else(PoisonError::into_inner);
+        if !left_out.contains(&notice) {
+            left_out.push(notice);
+        }
+    }
+
+    /// Warns of the files, tables and rows that the listings and the readers so far have left out.
     pub fn notices(&self) -> Vec<Notice> {
         let tables = self.tables();
         let listed = tables.values().filter_map(|cell| cell.get());
         let paths: BTreeSet<&str> = listed.flat_map(|table| table.unread.iter().map(String::as_str)).collect();
         let left_out = self.vllm_tables.get().into_iter().flat_map(|(_, notices)| notices.iter().cloned());
-        unread::notice(self.location(), &paths).into_iter().chain(left_out).collect()
+        let noted = self.left_out.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        unread::notice(self.location(), &paths).into_iter().chain(left_out).chain(noted).collect()
     }
 
     async fn find_vllm_tables(&self, budget: &Budget) -> Result<(VllmTables, Vec<Notice>)> {
+        if let Some(name) = &self.chosen {
+            let main = Some(self.table(name, budget).await?.with_rows()?);
+            return Ok((VllmTables { main, additional: Vec::new() }, Vec::new()));
+        }
         let main = self.listed(None, budget).await?;
         let listed = join_all(main.siblings.iter().map(|name| self.stored_table(name, budget))).await;
         let (mut additional, mut failures) = (Vec::new(), Vec::new());
@@ -93,7 +139,15 @@ impl Snapshot {
             }
         }
         let main_with_rows = match main.clone().with_rows() {
-            Err(empty) if additional.is_empty() => return Err(failures.pop().map_or(empty, |(_, error)| error)),
+            Err(empty) if additional.is_empty() => {
+                if !failures.is_empty() || !matches!(self.optional_table(LOG_TABLE, budget).await, Ok(Some(_))) {
+                    return Err(failures.pop().map_or(empty, |(_, error)| error));
+                }
+                let text =
+                    format!("Only the log is read, since {empty}. If another table has the metrics, set `table`.");
+                self.note(Notice::new(Code::FromLog, text));
+                None
+            }
             table => table.ok(),
         };
         let warn = |(name, error)| {

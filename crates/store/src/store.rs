@@ -48,6 +48,8 @@ pub(crate) struct Listing {
     pub is_empty: bool,
     /// The other tables that may hold vLLM's rows. There are none if a name or a setting chose this table.
     pub siblings: Arc<[String]>,
+    /// The names that may be tables beside this one. A server gives none.
+    pub neighbours: Arc<[String]>,
     /// The paths of the Parquet files that the listing came across, and that belong to no table.
     pub unread: Arc<[String]>,
     /// Replaced files too, so that the next listing need not read their footers again.
@@ -128,13 +130,16 @@ impl Store {
         // The standard columns are all that is needed of telemetry, so it is not worth a call for each request.
         let mut schema = None;
         if !is_telemetry {
-            let tables = server.tables().await?;
+            let mut tables = server.recent_tables().await?;
+            if tables.iter().all(|table| table.name != name) {
+                tables = server.tables().await?.into();
+            }
             let table = tables.iter().find(|table| table.name == name);
             schema = Some(table.ok_or_else(|| no_such_table(name, tables.iter().map(|table| &table.name)))?.schema());
         }
         let descriptor = Arc::new(Descriptor::new(name, is_telemetry, schema.iter()));
-        let (live, known, unread) = Default::default();
-        Ok(Listing { name: name.to_owned(), descriptor, live, is_empty, siblings, unread, known, started })
+        let (live, known, unread, neighbours) = Default::default();
+        Ok(Listing { name: name.to_owned(), descriptor, live, is_empty, siblings, neighbours, unread, known, started })
     }
 
     async fn list_files(&self, name: Option<&str>, known: &[Arc<Segment>], budget: &Budget) -> Result<Listing> {
@@ -159,8 +164,9 @@ impl Store {
             }
             best.get_or_insert((candidate, found));
         }
-        // A store without a main table can still have serves in the others.
-        let stand_in = || (!siblings.is_empty()).then(|| (VLLM_TABLE, Found::default()));
+        // A store without a main table can still have serves in the others, or in its log.
+        let has_log = !is_chosen && layout.possible_tables().contains(LOG_TABLE);
+        let stand_in = || (has_log || !siblings.is_empty()).then(|| (VLLM_TABLE, Found::default()));
         if let Some((name, Found { segments, mut unread, is_exports })) = best.or_else(stand_in) {
             if let (Layout::Root { entries, .. }, false) = (&layout, is_exports) {
                 unread.extend(self.root_search.run(&self.location, entries).await);
@@ -177,6 +183,7 @@ impl Store {
                     .filter(|table| *table != name && !is_exports)
                     .map(String::from)
                     .collect(),
+                neighbours: layout.possible_tables().into_iter().map(String::from).collect(),
                 unread: unread.into(),
                 known: segments.into(),
                 started,

@@ -32,14 +32,15 @@ pub struct Table {
     /// See the fields of [`Listing`].
     is_empty: bool,
     pub(crate) siblings: Arc<[String]>,
+    pub(crate) neighbours: Arc<[String]>,
     pub(crate) unread: Arc<[String]>,
     store: Arc<Store>,
 }
 
 impl Table {
     pub(crate) fn new(listing: Listing, store: Arc<Store>) -> Self {
-        let Listing { name, descriptor, live, is_empty, siblings, unread, .. } = listing;
-        Self { name, descriptor, segments: live, is_empty, siblings, unread, store }
+        let Listing { name, descriptor, live, is_empty, siblings, neighbours, unread, .. } = listing;
+        Self { name, descriptor, segments: live, is_empty, siblings, neighbours, unread, store }
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -73,7 +74,7 @@ impl Table {
         Error::source(format!("the table {} in {} is empty: it has no rows yet{others}", self.name, self.location()))
     }
 
-    /// The segments of a telemetry table that may have rows in `range`.
+    /// The segments that may have rows in `range`.
     pub fn overlapping(&self, range: TimeRange) -> impl Iterator<Item = &Arc<Segment>> {
         self.segments
             .iter()

@@ -9,11 +9,8 @@ use finelog_model::quote::{identifier, literal};
 use finelog_model::series::Series;
 use itertools::Itertools;
 
-use crate::schema::TELEMETRY_TABLE;
+use crate::schema::{NODE_TABLE, TELEMETRY_TABLE};
 use crate::table::Table;
-
-/// It is by far the largest table, and has only the nodes' own metrics.
-const NODE_TABLE: &str = "telemetry_v1.node_agent";
 
 const VLLM: &str = "vllm";
 const SOURCE_LABEL: &str = "metric_source";
@@ -22,7 +19,13 @@ const SOURCE_LABEL: &str = "metric_source";
 const VIEW_COLUMNS: &str = "timestamp_ms, seq, batch_id, record_index, service, kind, name, value, body_json,
       resource_attributes_json, attributes_json, \"cluster\"";
 
-/// There is at least one table.
+/// The same columns without rows.
+const NO_ROWS: &str = "(
+    SELECT 0 AS timestamp_ms, 0 AS seq, '' AS batch_id, 0 AS record_index, '' AS service, '' AS kind, '' AS name,
+      0.0 AS value, '' AS body_json, '' AS resource_attributes_json, '' AS attributes_json, '' AS \"cluster\"
+    WHERE FALSE) AS vllm_rows";
+
+/// There is at least one table, unless the store has only a log.
 #[derive(Debug, Clone)]
 pub struct VllmTables {
     /// The table that SQL calls `telemetry_v1`, unless it is empty. All its rows count.
@@ -34,8 +37,10 @@ pub struct VllmTables {
 impl VllmTables {
     /// What to put after `FROM` to read the rows that count.
     pub fn relation(&self) -> String {
-        if let (Some(main), []) = (&self.main, self.additional.as_slice()) {
-            return identifier(&main.name);
+        match (&self.main, self.additional.as_slice()) {
+            (Some(main), []) => return identifier(&main.name),
+            (None, []) => return NO_ROWS.into(),
+            _ => {}
         }
         let all_of = |table: &Table| format!("SELECT {VIEW_COLUMNS}\n    FROM {}", identifier(&table.name));
         let some_of = |table| format!("{}\n    WHERE {}", all_of(table), is_of_vllm_sql());

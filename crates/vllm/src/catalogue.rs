@@ -49,6 +49,9 @@ const fn unitless(name: &'static str, description: &'static str) -> Metric {
 /// Every engine reports this gauge at every scrape, from its first on.
 pub const HEARTBEAT: &str = "num_requests_running";
 
+/// The same gauge, from the log's status lines.
+pub const LOGGED_HEARTBEAT: &str = "log_num_requests_running";
+
 /// The families that Finelog's collector forwards by default.
 #[rustfmt::skip]
 pub const FORWARDED: &[Metric] = &[
@@ -144,9 +147,9 @@ pub fn metrics() -> impl Iterator<Item = &'static Metric> {
     FORWARDED.iter().chain(OTHERS)
 }
 
-/// The entry for a canonical name.
+/// The entry for a canonical name, of vLLM's or of a node's.
 pub fn find(name: &str) -> Option<&'static Metric> {
-    metrics().find(|metric| metric.name == name)
+    metrics().chain(crate::nodes::METRICS).find(|metric| metric.name == name)
 }
 
 /// The unit of a canonical name: the catalogue's, else what Prometheus's naming conventions imply.

@@ -8,7 +8,7 @@ use super::saved::{Found, documents};
 use super::{Request, RequestRows, error_kind, tokens};
 use crate::replica::Replica;
 use crate::report::{Flaw, counted};
-use crate::text::excerpt;
+use finelog_vllm::log::text::excerpt;
 
 #[derive(Deserialize)]
 struct Record {

@@ -25,7 +25,7 @@ use uuid::Uuid;
 
 use crate::replica::Replica;
 use crate::row::{Kind, Row, labels_json};
-use crate::text::pattern;
+use finelog_vllm::log::text::pattern;
 
 const MAX_ID_CHARS: usize = 200;
 

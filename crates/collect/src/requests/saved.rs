@@ -11,7 +11,7 @@ use super::{aiperf, bench_serve, guidellm, profile, spans};
 use crate::replica::Replica;
 use crate::report::{Flaw, counted};
 use crate::row::Row;
-use crate::text::pattern;
+use finelog_vllm::log::text::pattern;
 
 /// How much of a file's beginning [`Format::of`] should see.
 pub const HEAD_BYTES: u64 = 1 << 16;

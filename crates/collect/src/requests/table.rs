@@ -7,7 +7,7 @@ use finelog_model::time::Epoch;
 
 use super::saved::Found;
 use crate::log_clock::in_zone;
-use crate::text::excerpt;
+use finelog_vllm::log::text::excerpt;
 
 /// The columns that can hold a row's time, the best first. Only some tables have an epoch, and all must agree.
 const TIME_COLUMNS: [&str; 5] = ["start_datetime", "start_time", "start_time(ms)", "timestamp(ms)", "timestamp"];

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use finelog_vllm::nodes::NODE;
 use finelog_vllm::requests::{OBSERVER, REQUEST_ROW, SERVER};
 use finelog_vllm::settings::{self, Setting, Source};
 use rand::Rng;
@@ -40,13 +41,14 @@ pub struct Collector {
 
 impl Collector {
     pub fn new(serve: Arc<Serve>, replica: usize, attempt: u32, mut random: ChaCha8Rng) -> Self {
-        let resource = labels_json([
+        let resource = [
             ("job_id", serve.job.clone()),
             ("run_id", serve.job.clone()),
             ("task_id", format!("{}/{replica}", serve.job)),
             ("attempt", attempt.to_string()),
             ("simulated", "true".to_owned()),
-        ]);
+        ];
+        let resource = labels_json(resource.into_iter().chain(serve.has_nodes.then(|| (NODE, serve.node(replica)))));
         let mut engine_labels = vec![("engine", "0".to_owned()), ("model_name", serve.model.clone())];
         if serve.telemetry.through_ray {
             engine_labels.extend([

@@ -47,13 +47,19 @@ fn chat(start_ms: i64) -> Serve {
             settings: true,
             observers: &[SERVER, CLIENT],
         },
+        has_nodes: true,
         ..healthy
     }
 }
 
 fn baseline(start_ms: i64) -> Serve {
     let healthy = Serve::healthy("/demo/baseline", 2, start_ms);
-    Serve { seconds: 45.0 * MINUTE, traffic: Traffic { requests_per_second: 2.0, ..healthy.traffic }, ..healthy }
+    Serve {
+        seconds: 45.0 * MINUTE,
+        traffic: Traffic { requests_per_second: 2.0, ..healthy.traffic },
+        has_nodes: true,
+        ..healthy
+    }
 }
 
 fn ray(start_ms: i64) -> Serve {
@@ -71,6 +77,7 @@ fn ray(start_ms: i64) -> Serve {
             settings: true,
             observers: &[],
         },
+        has_nodes: true,
         ..healthy
     }
 }

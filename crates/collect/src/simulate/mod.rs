@@ -13,6 +13,7 @@ mod engine;
 mod meters;
 mod replica;
 mod serve;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod traffic;

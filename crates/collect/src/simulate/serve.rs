@@ -17,6 +17,8 @@ pub struct Serve {
     /// Each incident, with the index of the replica that it happens to.
     pub incidents: Vec<(usize, Incident)>,
     pub telemetry: Telemetry,
+    /// Whether the rows name each replica's node.
+    pub has_nodes: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -129,11 +131,16 @@ impl Serve {
                 settings: false,
                 observers: &[],
             },
+            has_nodes: false,
         }
     }
 
     pub fn end_ms(&self) -> i64 {
         self.time_ms(self.seconds)
+    }
+
+    pub(super) fn node(&self, replica: usize) -> String {
+        format!("gpu-{}-{replica}", self.seed)
     }
 
     pub(super) fn time_ms(&self, seconds: f64) -> i64 {

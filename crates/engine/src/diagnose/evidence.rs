@@ -108,6 +108,11 @@ impl Evidence {
         Ok(())
     }
 
+    /// Any series of a replica, for the labels that say where it runs.
+    pub fn series_of(&self, job: &str, replica: &str) -> Option<&Series> {
+        self.series.get(&(job.to_owned(), replica.to_owned())).map(Arc::as_ref)
+    }
+
     async fn read(
         context: &Context,
         reader: &dyn SeriesReader,

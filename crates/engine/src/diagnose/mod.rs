@@ -1,5 +1,6 @@
 //! Answers a `diagnose` query: gathers each job's evidence, applies the rules, and lays out the findings.
 
+mod causes;
 mod clock;
 pub mod evidence;
 mod processes;
@@ -17,6 +18,7 @@ use finelog_model::labels::Filter;
 use finelog_model::notice::{Code, Notice};
 use finelog_model::time::TimeRange;
 use finelog_vllm::diagnosis::{Finding, Signal, diagnose, duration};
+use futures::FutureExt;
 
 use self::evidence::Evidence;
 use crate::absence;
@@ -67,6 +69,7 @@ pub async fn run(context: &Context, filters: &[Filter], range: TimeRange) -> Res
     }
     // The sort is stable, so each job keeps its own order.
     rows.sort_by_key(|row| (row.finding.severity, row.name == "healthy"));
+    notices.extend(causes::add(context, &evidence, &mut rows).boxed().await?);
 
     notices.extend(unchecked.into_iter().map(|(text, jobs)| Notice::new(Code::NotChecked, text).naming(jobs)));
     if let Some(window_ms) = jobs.values().map(|job| job.window_ms).max().filter(|ms| *ms > COARSE_WINDOW_MS) {
@@ -101,5 +104,6 @@ fn table(rows: &[Row]) -> Result<RecordBatch> {
         ("evidence", text(|row| &row.finding.evidence)),
         ("advice", text(|row| &row.finding.advice)),
         ("job_id", text(|row| row.job)),
+        ("replica", text(|row| if let [only] = &row.finding.replicas[..] { only } else { "" })),
     ])?)
 }

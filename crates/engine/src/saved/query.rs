@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use finelog_metric::{Aggregation, Basis, Function, MetricQuery};
 use finelog_model::error::{Error, Result};
+use finelog_model::labels::{Filter, compile_regex};
 use finelog_model::notice::Notice;
+use finelog_series::log::Reach;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,8 +15,11 @@ use ts_rs::TS;
 use super::filter::{NumberOrText, SavedFilter, read_filters};
 use super::unused::unused_fields;
 use crate::chart::Targets;
-use crate::request::{Chart, ChartQuery, Format, LabelValuesQuery, Query, SqlQuery, SummaryQuery};
+use crate::request::{Chart, ChartQuery, Format, LabelValuesQuery, LogsQuery, Query, SqlQuery, SummaryQuery};
 use crate::summary::Measure;
+
+/// How many lines of a log are given, unless the query says.
+pub(super) const DEFAULT_LINES: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +28,7 @@ pub(super) enum QueryType {
     Sql,
     Chart,
     Summary,
+    Logs,
     Diagnose,
     LabelValues,
     MetricNames,
@@ -37,6 +43,7 @@ pub(super) struct SavedEnvelope {
     query_type: Option<String>,
     filters: Option<Vec<SavedFilter>>,
     ad_hoc_filters: Option<Vec<SavedFilter>>,
+    table: Option<String>,
     // The name of the variable whose query this is, if its choice is to stay among its options.
     #[expect(dead_code, reason = "only the frontend knows a variable's choice")]
     keep: Option<String>,
@@ -99,6 +106,18 @@ pub(super) struct SavedSummary {
 
 #[derive(Deserialize, TS)]
 #[ts(optional_fields)]
+pub(super) struct SavedLogs {
+    search: Option<NumberOrText>,
+    regex: Option<NumberOrText>,
+    #[ts(as = "Option<NumberOrText>")]
+    limit: Option<Value>,
+    before: Option<String>,
+    after: Option<String>,
+    volume: Option<bool>,
+}
+
+#[derive(Deserialize, TS)]
+#[ts(optional_fields)]
 pub(super) struct SavedLabelValues {
     key: Option<String>,
     metric: Option<String>,
@@ -126,7 +145,7 @@ pub fn read_query(mut json: Value) -> Result<Query> {
     let envelope: SavedEnvelope = fields(&json)?;
     let (filters, ad_hoc_filters) = (read_filters(envelope.filters)?, read_filters(envelope.ad_hoc_filters)?);
     let all_filters = [&filters[..], &ad_hoc_filters].concat();
-    Ok(match query_type(envelope.query_type.as_deref(), &json)? {
+    let query = match query_type(envelope.query_type.as_deref(), &json)? {
         QueryType::Metric => Query::Metric(MetricQuery { filters: all_filters, ..read_metric(fields(&json)?)? }),
         QueryType::Sql => {
             let SavedSql { raw_sql, format, legend, with, origin } = fields(&json)?;
@@ -167,6 +186,7 @@ pub fn read_query(mut json: Value) -> Result<Query> {
             }
             Query::Summary(query)
         }
+        QueryType::Logs => Query::Logs(read_logs(fields(&json)?, all_filters)?),
         QueryType::Diagnose => Query::Diagnose(all_filters),
         QueryType::LabelValues => {
             let SavedLabelValues { key, metric } = fields(&json)?;
@@ -174,7 +194,32 @@ pub fn read_query(mut json: Value) -> Result<Query> {
             Query::LabelValues(LabelValuesQuery { key, metric, filters: all_filters })
         }
         QueryType::MetricNames => Query::MetricNames(all_filters),
+    };
+    let reads_any_table =
+        matches!(query, Query::Metric(_) | Query::Sql(_) | Query::LabelValues(_) | Query::MetricNames(_));
+    Ok(match envelope.table.as_deref().map(str::trim).filter(|name| !name.is_empty() && reads_any_table) {
+        Some(name) => Query::InTable(name.to_owned(), Box::new(query)),
+        None => query,
     })
+}
+
+fn read_logs(saved: SavedLogs, filters: Vec<Filter>) -> Result<LogsQuery> {
+    let given = |text: Option<NumberOrText>| text.map(String::from).filter(|text| !text.is_empty());
+    let search = given(saved.search).map(|text| ("`search`", format!("(?i){}", regex::escape(&text))));
+    let patterns = search.into_iter().chain(given(saved.regex).map(|pattern| ("`regex`", pattern)));
+    let patterns = patterns.map(|(field, pattern)| compile_regex(&pattern).map_err(|error| error.within(field)));
+    let limit = match read_number("the limit", saved.limit)? {
+        None => DEFAULT_LINES,
+        Some(limit) if limit >= 1.0 && limit.fract() == 0.0 => limit as usize,
+        Some(limit) => return Err(Error::invalid(format!("the limit is {limit}: give a number of lines, 1 or more"))),
+    };
+    let reach = match [saved.before, saved.after].map(|id| id.filter(|id| !id.is_empty())) {
+        [None, None] => Reach::Newest,
+        [Some(id), None] => Reach::Before(id.parse()?),
+        [None, Some(id)] => Reach::After(id.parse()?),
+        _ => return Err(Error::invalid("the query has both `before` and `after`: keep one")),
+    };
+    Ok(LogsQuery { filters, patterns: patterns.try_collect()?, limit, reach, volume: saved.volume.unwrap_or_default() })
 }
 
 /// A query that was written by hand can leave its type out. The frontend decides it in the same way, and
@@ -183,7 +228,7 @@ fn query_type(named: Option<&str>, json: &Value) -> Result<QueryType> {
     match named.filter(|name| !name.is_empty()) {
         Some(name) => QueryType::deserialize(Value::from(name)).map_err(|_| {
             Error::invalid(format!(
-                "unknown queryType `{name}`: use metric, sql, chart, summary, diagnose, label_values or metric_names"
+                "unknown queryType `{name}`: use metric, sql, chart, summary, logs, diagnose, label_values or metric_names"
             ))
         }),
         None if json.get("rawSql").is_some() && json.get("metric").is_none() => Ok(QueryType::Sql),

@@ -13,7 +13,10 @@ use serde_json::{Map, Value, json};
 use ts_rs::{Config, TS};
 
 use super::filter::{NumberOrText, OPERATORS, SavedFilter};
-use super::query::{QueryType, SavedChart, SavedEnvelope, SavedLabelValues, SavedMetric, SavedSql, SavedSummary};
+use super::query::{
+    DEFAULT_LINES, QueryType, SavedChart, SavedEnvelope, SavedLabelValues, SavedLogs, SavedMetric, SavedSql,
+    SavedSummary,
+};
 use super::settings::{SavedSecrets, SavedSettings, TextOrList};
 use super::{read_query, read_settings};
 use crate::request::{Chart, Format, Query};
@@ -39,6 +42,7 @@ fn typescript() -> String {
         SavedSql::decl,
         SavedChart::decl,
         SavedSummary::decl,
+        SavedLogs::decl,
         SavedLabelValues::decl,
         SavedEnvelope::decl,
         SavedSettings::decl,
@@ -60,6 +64,7 @@ fn typescript() -> String {
             )
         ),
         format!("const REQUEST_HISTOGRAMS = {} as const;", json!(Quantity::OF_HISTOGRAMS.map(|(name, _)| name))),
+        format!("const DEFAULT_LINES = {DEFAULT_LINES};"),
         format!("const ALL = {};", json!(ALL_VALUES)),
     ];
     let declarations = types.iter().map(|declare| declare(&Config::default())).chain(limits);
@@ -93,6 +98,8 @@ fn a_querys_type_is_decided_as_in_the_frontend() {
             Query::Diagnose(_) => "diagnose",
             Query::LabelValues(_) => "label_values",
             Query::MetricNames(_) => "metric_names",
+            Query::Logs(_) => "logs",
+            Query::InTable(..) => "in another table",
         };
         assert_eq!(found, example["type"], "{example}");
     }

@@ -7,10 +7,10 @@ use serde::de::{self, Deserialize, Visitor};
 use serde_json::Value;
 
 use super::filter::SavedFilter;
-use super::query::{SavedChart, SavedEnvelope, SavedLabelValues, SavedMetric, SavedSql, SavedSummary};
+use super::query::{SavedChart, SavedEnvelope, SavedLabelValues, SavedLogs, SavedMetric, SavedSql, SavedSummary};
 
 /// What Grafana adds to a query: in a panel, in an alert rule, and in a new annotation.
-const GRAFANAS_FIELDS: [&str; 19] = [
+const GRAFANAS_FIELDS: [&str; 18] = [
     "refId",
     "datasource",
     "datasourceId",
@@ -26,7 +26,6 @@ const GRAFANAS_FIELDS: [&str; 19] = [
     "scopes",
     "groupByKeys",
     "utcOffsetSec",
-    "limit",
     "matchAny",
     "tags",
     "type",
@@ -56,6 +55,7 @@ pub fn unused_fields(query: &Value) -> Vec<Notice> {
         names::<SavedLabelValues>(),
         names::<SavedChart>(),
         names::<SavedSummary>(),
+        names::<SavedLogs>(),
     ];
     let mut notices = unknown(query, &known.concat(), &GRAFANAS_FIELDS, "the query");
     let inputs = query.get("with").and_then(Value::as_object).into_iter().flatten();

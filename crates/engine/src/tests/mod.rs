@@ -8,6 +8,8 @@ mod dashboards;
 mod exports;
 mod files;
 mod fleet;
+mod logs;
+mod nodes;
 pub mod notation;
 mod properties;
 mod requests;

@@ -12,6 +12,18 @@ fn engine_column(label: &str) -> String {
     format!("of_{}", label.to_lowercase())
 }
 
+/// One part of what `Series::engine_key` gives.
+fn engine_value(label: &str) -> String {
+    let value = |key| label_sql::value(key, Columns::View);
+    match label {
+        "task_id" => {
+            let (task, job, node) = (value(label), value("job_id"), value("node_name"));
+            format!("COALESCE(NULLIF({task}, ''),\n      CASE WHEN {job} = '' THEN {node} END, '')")
+        }
+        _ => value(label),
+    }
+}
+
 /// The columns that tell engines apart, in a stage after [`samples_of_engines`].
 pub fn engine_columns() -> String {
     ENGINE_LABELS.map(engine_column).join(", ")
@@ -19,8 +31,7 @@ pub fn engine_columns() -> String {
 
 /// The first stage of a plan that compares the processes of each engine. It reads the lookback too.
 pub fn samples_of_engines(sql: &mut Writer<'_>, columns: &str, condition: Option<&str>) {
-    let engine =
-        ENGINE_LABELS.iter().map(|key| format!("{} AS {}", label_sql::value(key, Columns::View), engine_column(key)));
+    let engine = ENGINE_LABELS.iter().map(|key| format!("{} AS {}", engine_value(key), engine_column(key)));
     let attempt = format!("TRY_CAST({} AS BIGINT) AS attempt", label_sql::json("attempt"));
     let selected =
         sql.selects_processes().map_or_else(String::new, |test| format!("COALESCE({test}, FALSE) AS is_selected"));

@@ -83,6 +83,10 @@ impl Budget {
         self.allowance.deadline
     }
 
+    pub fn time_left(&self) -> std::time::Duration {
+        self.deadline().saturating_duration_since(Instant::now())
+    }
+
     pub fn usage(&self) -> &Usage {
         &self.allowance.usage
     }

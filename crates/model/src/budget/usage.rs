@@ -11,6 +11,8 @@ pub enum Counted {
     CacheHits,
     CacheMisses,
     ServerCalls,
+    /// Series whose samples were decoded, once for each part of a file.
+    SeriesDecoded,
     /// Row groups that our own page decoder read, in place of Arrow's reader.
     GroupsReadByPage,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::Cursor;
+use super::{Cursor, Sighting};
 use crate::budget::Reservation;
 use crate::chunk::{Chunk, Samples};
 use crate::error::Result;
@@ -45,6 +45,10 @@ impl StoredSeries {
     pub fn span(&self) -> Option<(i64, i64)> {
         let ends = self.slices.iter().flat_map(|(chunk, at)| [chunk.time(at.start), chunk.time(at.end - 1)]);
         ends.minmax().into_option()
+    }
+
+    pub fn sighting(&self) -> Option<Sighting> {
+        self.span().map(|(first, last)| Sighting { series: Arc::clone(&self.series), first, last })
     }
 
     /// The value of the last sample. It unpacks no other.

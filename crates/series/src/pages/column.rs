@@ -5,9 +5,10 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::StringArray;
+use arrow::array::{StringArray, StringViewArray, StringViewBuilder};
 use bytes::Bytes;
 use finelog_store::Footer;
+use itertools::Itertools;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -57,6 +58,10 @@ impl PageLocations {
         (!pages.is_empty()).then_some(Self { column: column_type, dictionary, pages })
     }
 
+    pub fn count(&self) -> usize {
+        self.pages.len()
+    }
+
     /// What to read from the file: the dictionary, and the pages.
     pub fn byte_ranges(&self) -> [Range<u64>; 2] {
         let (first, last) = (self.pages.first(), self.pages.last());
@@ -71,40 +76,112 @@ pub struct ColumnPages {
 }
 
 /// The wanted rows of a column. A dictionary that grows too large gives way to plain pages.
-#[derive(Default)]
-struct Cells {
+struct Cells<const WIDTH: usize> {
     keys: Vec<u32>,
-    plain: Vec<Option<[u8; 8]>>,
+    plain: Vec<Option<[u8; WIDTH]>>,
+}
+
+/// A data page that has wanted rows.
+struct Part {
+    compressed: Bytes,
+    encoding: Encoding,
+    rows: usize,
+    /// Counted from the page's first row. The rows from `needed` on are left packed.
+    wanted: Vec<Range<usize>>,
+    needed: usize,
+}
+
+/// Buffers that serve page after page.
+#[derive(Default)]
+struct Scratch {
+    body: Vec<u8>,
+    marks: Vec<u32>,
+}
+
+/// The encoded values of a page.
+struct Values<'a> {
+    data: &'a [u8],
+    /// Which of the needed rows have a value, if not all do.
+    marks: Option<&'a [u32]>,
+    present: usize,
+}
+
+impl Values<'_> {
+    /// Replaces `keys` with one for each needed row.
+    fn keys(&self, keys: &mut Vec<u32>) -> Option<()> {
+        let (&width, packed) = self.data.split_first()?;
+        hybrid::decode(packed, width, self.present, keys)?;
+        if let Some(marks) = self.marks {
+            *keys = with_nulls(marks, keys.iter().copied(), NULL);
+        }
+        Some(())
+    }
 }
 
 impl ColumnPages {
     pub fn texts(&self, wanted: &[Range<usize>]) -> Option<(StringArray, Vec<u32>)> {
-        let (keys, dictionary) = (self.cells(wanted, false)?.keys, self.dictionary(MAX_PAGE_BYTES)?);
-        let (mut entries, mut rest) = (Vec::new(), dictionary.as_slice());
-        while let Some((length, after)) = rest.split_first_chunk() {
-            let (text, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-            entries.push(str::from_utf8(text).ok()?);
-            rest = after;
-        }
+        let (keys, dictionary) = (self.cells::<1>(wanted, false)?.keys, self.dictionary(MAX_PAGE_BYTES)?);
+        let entries: Vec<&str> = plain_texts(&dictionary).map(str::from_utf8).try_collect().ok()?;
         (entries_used(&keys) <= entries.len()).then(|| (StringArray::from_iter_values(entries), keys))
     }
 
-    /// For a column of eight-byte numbers. `null` stands in for a NULL, which is refused without it.
-    pub fn numbers<T: Copy>(
+    /// For a column whose texts may be too many for a dictionary. Together, the wanted ones must not exceed a page.
+    pub fn long_texts(&self, wanted: &[Range<usize>]) -> Option<StringViewArray> {
+        let parts = self.parts(wanted)?;
+        let is_keyed = |part: &Part| part.encoding == Encoding::RLE_DICTIONARY;
+        let dictionary = if parts.iter().any(is_keyed) { self.dictionary(MAX_PAGE_BYTES)? } else { Vec::new() };
+        let entries = plain_texts(&dictionary).collect_vec();
+        let mut texts = StringViewBuilder::with_capacity(wanted.iter().map(Range::len).sum());
+        let (mut scratch, mut keys, mut room) = (Scratch::default(), Vec::new(), MAX_PAGE_BYTES);
+        let mut add = |text: Option<&[u8]>| {
+            room = room.checked_sub(text.map_or(0, <[u8]>::len))?;
+            texts.append_option(text.map(str::from_utf8).transpose().ok()?);
+            Some(())
+        };
+        for part in &parts {
+            let mut rows = part.wanted.iter().cloned().flatten();
+            if is_keyed(part) {
+                self.values(part, MAX_PAGE_BYTES, &mut scratch)?.keys(&mut keys)?;
+                rows.try_for_each(|row| match keys[row] {
+                    NULL => add(None),
+                    key => add(Some(entries.get(key as usize)?)),
+                })?;
+                continue;
+            }
+            (part.encoding == Encoding::PLAIN).then_some(())?;
+            // Texts are mostly of like length, so the needed rows take about their share of the page.
+            let share = content_size(&part.compressed)?.map(|size| size / part.rows * part.needed + size / 32);
+            let has_all = |values: &Values<'_>| plain_texts(values.data).take(values.present).count() == values.present;
+            let values = match share.and_then(|bytes| self.values(part, bytes, &mut scratch)).filter(has_all) {
+                Some(values) => values,
+                None => self.values(part, MAX_PAGE_BYTES, &mut scratch).filter(has_all)?,
+            };
+            let present = plain_texts(values.data).take(values.present).map(Some);
+            let cells = match values.marks {
+                Some(marks) => with_nulls(marks, present, None),
+                None => present.collect(),
+            };
+            rows.try_for_each(|row| add(cells[row]))?;
+        }
+        Some(texts.finish())
+    }
+
+    /// For a column of numbers of `WIDTH` bytes. `null` stands in for a NULL, which is refused without it.
+    pub fn numbers<T: Copy, const WIDTH: usize>(
         &self,
         wanted: &[Range<usize>],
-        read: impl Fn([u8; 8]) -> T,
+        read: impl Fn([u8; WIDTH]) -> T,
         null: Option<T>,
     ) -> Option<Vec<T>> {
         let Cells { keys, plain } = self.cells(wanted, true)?;
         // Entries are in order of first use, so rows early in the group need only the start.
         let used = entries_used(&keys);
-        let dictionary = if used > 0 { self.dictionary(used * 8)? } else { Vec::new() };
-        let entries = dictionary.as_chunks::<8>().0.get(..used)?;
+        let dictionary = if used > 0 { self.dictionary(used * WIDTH)? } else { Vec::new() };
+        let entries = dictionary.as_chunks::<WIDTH>().0.get(..used)?;
         if null.is_none() && (keys.contains(&NULL) || plain.contains(&None)) {
             return None;
         }
-        let null = null.unwrap_or_else(|| read([0; 8]));
+        let null = null.unwrap_or_else(|| read([0; WIDTH]));
         let mut numbers: Vec<T> =
             keys.iter().map(|&key| entries.get(key as usize).map_or(null, |entry| read(*entry))).collect();
         numbers.extend(plain.into_iter().map(|cell| cell.map_or(null, &read)));
@@ -129,19 +206,16 @@ impl ColumnPages {
     }
 
     /// `wanted` is ascending.
-    fn cells(&self, mut wanted: &[Range<usize>], may_be_plain: bool) -> Option<Cells> {
-        let count = wanted.iter().map(Range::len).sum();
-        let mut cells = Cells { keys: Vec::with_capacity(count), plain: Vec::new() };
-        let (mut body, mut marks, mut keys) = (Vec::new(), Vec::new(), Vec::new());
+    fn parts(&self, mut wanted: &[Range<usize>]) -> Option<Vec<Part>> {
+        let (mut parts, mut missing) = (Vec::new(), wanted.iter().map(Range::len).sum::<usize>());
         let base = self.locations.pages.first()?.1.start;
         for (rows, bytes) in &self.locations.pages {
             wanted = &wanted[wanted.partition_point(|range| range.end <= rows.start)..];
-            if wanted.first().is_none_or(|range| range.start >= rows.end) {
-                continue;
-            }
-            let in_page = wanted.iter().take_while(|range| range.start < rows.end);
-            let in_page =
-                in_page.map(|range| range.start.max(rows.start) - rows.start..range.end.min(rows.end) - rows.start);
+            let in_page = wanted.iter().take_while(|range| range.start < rows.end && !rows.is_empty());
+            let in_page = in_page
+                .map(|range| range.start.max(rows.start) - rows.start..range.end.min(rows.end) - rows.start)
+                .collect_vec();
+            let Some(needed) = in_page.last().map(|last| last.end) else { continue };
             let page = self
                 .pages
                 .get(usize::try_from(bytes.start.checked_sub(base)?).ok()?..usize::try_from(bytes.end - base).ok()?)?;
@@ -150,36 +224,63 @@ impl ColumnPages {
             else {
                 return None;
             };
-            (num_values as usize == rows.len()).then_some(())?;
-            decompress(&buf, MAX_PAGE_BYTES, &mut body)?;
-            // Rows after the last wanted one are left packed.
-            let needed = in_page.clone().last()?.end;
-            let (mut data, mut present) = (body.as_slice(), needed);
-            if self.locations.column.max_def_level() > 0 {
-                let (length, rest) = data.split_first_chunk().filter(|_| def_level_encoding == Encoding::RLE)?;
-                let (levels, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-                hybrid::decode(levels, 1, needed, &mut marks)?;
-                (data, present) = (rest, marks.iter().map(|mark| usize::from(*mark > 0)).sum());
-            }
-            match encoding {
+            let has_other_marks = self.is_nullable() && def_level_encoding != Encoding::RLE;
+            (num_values as usize == rows.len() && !has_other_marks).then_some(())?;
+            missing = missing.checked_sub(in_page.iter().map(Range::len).sum())?;
+            parts.push(Part { compressed: buf, encoding, rows: rows.len(), wanted: in_page, needed });
+        }
+        (missing == 0).then_some(parts)
+    }
+
+    fn is_nullable(&self) -> bool {
+        self.locations.column.max_def_level() > 0
+    }
+
+    /// Decompresses at least the first `bytes` of the page.
+    fn values<'a>(&self, part: &Part, bytes: usize, Scratch { body, marks }: &'a mut Scratch) -> Option<Values<'a>> {
+        decompress(&part.compressed, bytes, body)?;
+        if !self.is_nullable() {
+            return Some(Values { data: body, marks: None, present: part.needed });
+        }
+        let (length, rest) = body.split_first_chunk()?;
+        let (levels, data) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        hybrid::decode(levels, 1, part.needed, marks)?;
+        let present = marks.iter().map(|mark| usize::from(*mark > 0)).sum();
+        Some(Values { data, marks: (present < part.needed).then_some(marks), present })
+    }
+
+    fn cells<const WIDTH: usize>(&self, wanted: &[Range<usize>], may_be_plain: bool) -> Option<Cells<WIDTH>> {
+        let mut cells = Cells { keys: Vec::with_capacity(wanted.iter().map(Range::len).sum()), plain: Vec::new() };
+        let (mut scratch, mut keys) = (Scratch::default(), Vec::new());
+        for part in self.parts(wanted)? {
+            let values = self.values(&part, MAX_PAGE_BYTES, &mut scratch)?;
+            match part.encoding {
                 Encoding::RLE_DICTIONARY if cells.plain.is_empty() => {
-                    let (&width, packed) = data.split_first()?;
-                    hybrid::decode(packed, width, present, &mut keys)?;
-                    if present < needed {
-                        keys = with_nulls(&marks, keys.iter().copied(), NULL);
-                    }
-                    in_page.for_each(|range| cells.keys.extend_from_slice(&keys[range]));
+                    values.keys(&mut keys)?;
+                    part.wanted.into_iter().for_each(|range| cells.keys.extend_from_slice(&keys[range]));
                 }
                 Encoding::PLAIN if may_be_plain => {
-                    let values = data.as_chunks::<8>().0.get(..present)?.iter().copied().map(Some);
-                    let values = if present < needed { with_nulls(&marks, values, None) } else { values.collect() };
-                    in_page.for_each(|range| cells.plain.extend_from_slice(&values[range]));
+                    let present = values.data.as_chunks::<WIDTH>().0.get(..values.present)?;
+                    match values.marks.map(|marks| with_nulls(marks, present.iter().copied().map(Some), None)) {
+                        Some(all) => cells.plain.extend(part.wanted.into_iter().flat_map(|range| &all[range])),
+                        None => cells.plain.extend(part.wanted.into_iter().flatten().map(|row| Some(present[row]))),
+                    }
                 }
                 _ => return None,
             }
         }
-        (cells.keys.len() + cells.plain.len() == count).then_some(cells)
+        Some(cells)
     }
+}
+
+/// The texts that lie whole in `data`, each after its length.
+fn plain_texts(mut data: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = data.split_first_chunk()?;
+        let (text, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        data = rest;
+        Some(text)
+    })
 }
 
 /// One more than the highest key. A NULL's wraps to 0.
@@ -191,10 +292,15 @@ fn with_nulls<T: Copy>(marks: &[u32], mut values: impl Iterator<Item = T>, null:
     marks.iter().map(|&mark| if mark > 0 { values.next().unwrap_or(null) } else { null }).collect()
 }
 
+/// The inner `None` means that the frame does not say.
+fn content_size(compressed: &[u8]) -> Option<Option<usize>> {
+    Some(get_frame_content_size(compressed).ok()?.and_then(|size| usize::try_from(size).ok()))
+}
+
 /// Replaces `body` with a page's content, or with just its first `bytes` where that saves much.
 fn decompress(compressed: &[u8], bytes: usize, body: &mut Vec<u8>) -> Option<()> {
     thread_local!(static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create()));
-    let size = get_frame_content_size(compressed).ok()?.and_then(|size| usize::try_from(size).ok());
+    let size = content_size(compressed)?;
     body.clear();
     CONTEXT.with_borrow_mut(|context| {
         context.reset(ResetDirective::SessionOnly).ok()?;

@@ -7,6 +7,7 @@
 
 mod column;
 mod hybrid;
+pub mod lines;
 
 use std::ops::Range;
 
@@ -19,7 +20,7 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 
 use super::batch::{Batch, Constants, IDENTITY, SAMPLE, Text, varying};
-use crate::prune::Candidates;
+use crate::prune::{Candidates, ranges};
 use crate::scope::Scope;
 
 /// A row group is one batch here, and Finelog's have 131,072 rows.
@@ -35,27 +36,21 @@ pub fn suits(schema: &Schema) -> bool {
 
 /// The `candidates` whose names are selected.
 pub async fn read<'a>(
-    mut reader: FileReader,
+    reader: FileReader,
     footer: &Footer,
     Candidates { group, rows: candidates }: &Candidates,
     constants: Constants<'a>,
     scope: &Scope,
 ) -> Result<Option<Batch<'a>>, ParquetError> {
-    let mut start = 0;
-    let candidates = candidates.iter().filter_map(|selector| {
-        start += selector.row_count;
-        (!selector.skip).then_some(start - selector.row_count..start)
-    });
-    let candidates = candidates.collect_vec();
+    let candidates = ranges(candidates);
     let Some(locations) = locate(footer, *group, &candidates, constants) else { return Ok(None) };
+    Ok(decode(fetch(reader, locations).await?.into_iter(), candidates, constants, scope))
+}
+
+async fn fetch(mut reader: FileReader, locations: Vec<PageLocations>) -> Result<Vec<ColumnPages>, ParquetError> {
     let bytes = reader.get_byte_ranges(locations.iter().flat_map(PageLocations::byte_ranges).collect()).await?;
     let columns = locations.into_iter().zip(bytes.into_iter().tuples());
-    Ok(decode(
-        columns.map(|(location, (dictionary, pages))| ColumnPages { locations: location, dictionary, pages }),
-        candidates,
-        constants,
-        scope,
-    ))
+    Ok(columns.map(|(locations, (dictionary, pages))| ColumnPages { locations, dictionary, pages }).collect())
 }
 
 /// Finds the pages of the identity columns that vary, and then those of the time and the value.
@@ -81,7 +76,7 @@ fn decode<'a>(
     for (place, name) in varying(constants) {
         let (entries, mut keys) = columns.next()?.texts(&rows)?;
         if name == "name" {
-            (rows, keys) = with_selected_names(&rows, &entries, &keys, scope);
+            (rows, keys) = with_wanted_entries(&rows, &entries, &keys, |name| scope.wants_stored_name(name));
         }
         identity[place] = Text::Keyed { entries, keys };
     }
@@ -90,19 +85,19 @@ fn decode<'a>(
     Some(Batch { identity, times, values, deliveries: Vec::new() })
 }
 
-/// Narrows `rows`, and their `keys` into `names`.
-fn with_selected_names(
+/// Narrows `rows`, and their `keys` into `entries`. A NULL counts as the empty string.
+fn with_wanted_entries(
     rows: &[Range<usize>],
-    names: &StringArray,
+    entries: &StringArray,
     mut keys: &[u32],
-    scope: &Scope,
+    is_wanted: impl Fn(&str) -> bool,
 ) -> (Vec<Range<usize>>, Vec<u32>) {
-    let wanted = names.iter().map(|name| scope.wants_stored_name(name.unwrap_or(""))).collect_vec();
+    let wanted = entries.iter().map(|entry| is_wanted(entry.unwrap_or(""))).collect_vec();
     let (mut kept_rows, mut kept_keys): (Vec<Range<usize>>, _) = (Vec::new(), Vec::with_capacity(keys.len()));
     for range in rows {
         let (mut row, (own, later)) = (range.start, keys.split_at(range.len()));
         for same in own.chunk_by(|a, b| a == b) {
-            if wanted.get(same[0] as usize).copied().unwrap_or_else(|| scope.wants_stored_name("")) {
+            if wanted.get(same[0] as usize).copied().unwrap_or_else(|| is_wanted("")) {
                 match kept_rows.last_mut() {
                     Some(last) if last.end == row => last.end += same.len(),
                     _ => kept_rows.push(row..row + same.len()),

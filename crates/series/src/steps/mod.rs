@@ -3,10 +3,12 @@
 mod body;
 
 use std::cmp::Ordering;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
+use finelog_vllm::log::iteration::LoggedStep;
 
 /// The service, kind and name of a step's row.
 pub const STEP_ROW: [&str; 3] = ["vllm", "event", "iteration"];
@@ -24,6 +26,18 @@ pub struct SchedulerStep {
 impl SchedulerStep {
     pub fn new(time: i64, body: &str) -> Self {
         Self { time, numbers: body::numbers(body) }
+    }
+
+    pub(crate) fn logged(time: i64, step: LoggedStep) -> Self {
+        let LoggedStep { index, prefill_requests, prefill_tokens, decode_requests, decode_tokens, elapsed_ms } = step;
+        let [a, b, c, d, e] =
+            [index, prefill_requests, prefill_tokens, decode_requests, decode_tokens].map(|own| own as f64);
+        Self { time, numbers: [a, b, c, d, e, elapsed_ms.map_or(f64::NAN, |ms| ms + 0.0)] }
+    }
+
+    /// Equal for two steps with the same numbers.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        foldhash::quality::FixedState::default().hash_one(self.numbers.map(f64::to_bits))
     }
 
     /// The index at place 0, then the [`COUNTS`], and then the elapsed time.
@@ -70,14 +84,24 @@ impl SchedulerStep {
 #[derive(Debug)]
 pub struct StepChunk {
     pub series: Arc<Series>,
-    steps: Box<[SchedulerStep]>,
+    steps: Arc<[SchedulerStep]>,
+}
+
+/// Sorts `steps`, and removes repeats.
+pub(crate) fn in_order(mut steps: Vec<SchedulerStep>) -> Arc<[SchedulerStep]> {
+    steps.sort_by(SchedulerStep::order);
+    steps.dedup_by(|a, b| a.order(b).is_eq());
+    steps.into()
 }
 
 impl StepChunk {
-    pub fn new(series: Arc<Series>, mut steps: Vec<SchedulerStep>) -> Self {
-        steps.sort_by(SchedulerStep::order);
-        steps.dedup_by(|a, b| a.order(b).is_eq());
-        Self { series, steps: steps.into() }
+    pub fn new(series: Arc<Series>, steps: Vec<SchedulerStep>) -> Self {
+        Self::sharing(series, in_order(steps))
+    }
+
+    /// `steps` are [`in_order`] already.
+    pub(crate) fn sharing(series: Arc<Series>, steps: Arc<[SchedulerStep]>) -> Self {
+        Self { series, steps }
     }
 
     pub fn within(&self, range: TimeRange) -> &[SchedulerStep] {

@@ -74,6 +74,12 @@ impl Statement {
         self.references.iter().map(|reference| reference.name.as_str()).chain(self.described.as_deref())
     }
 
+    /// For each read of `name`, the filters that its select tests, and whether it has arguments.
+    pub fn reads_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a [Filter], bool)> {
+        let own = self.references.iter().filter(move |reference| reference.name == name);
+        own.map(|reference| (&reference.hints.filters[..], !reference.arguments.is_empty()))
+    }
+
     /// Declares that every select already tests `filters`, so that a view need not scan for other rows.
     pub fn demands(&mut self, filters: &[Filter]) {
         for reference in &mut self.references {

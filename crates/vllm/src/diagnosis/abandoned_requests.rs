@@ -41,6 +41,7 @@ pub fn check(job: &Observations) -> Verdict {
     Verdict::Found(Finding {
         severity: Urgency::Warning,
         during: longest(short.iter().map(|(_, span)| *span)),
+        replicas: Vec::new(),
         evidence: format!(
             "{started:.0} requests got a first token, {finished:.0} finished and at most {open:.0} still ran: \
              at least {missing:.0} ({}) were abandoned, on {}.",

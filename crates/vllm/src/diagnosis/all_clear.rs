@@ -22,7 +22,10 @@ pub fn finding(job: &Observations) -> (&'static str, Finding) {
             duration(ms)
         );
         let advice = "Look again in a few minutes.".to_owned();
-        return ("too_little_data", Finding { severity: Urgency::Info, during: job.span(), evidence, advice });
+        return (
+            "too_little_data",
+            Finding { severity: Urgency::Info, during: job.span(), replicas: Vec::new(), evidence, advice },
+        );
     }
     let all = Window::of_all(job.windows());
     let busy_scrapes = all.level(Signal::Running).map_or(0.0, |running| running.above_zero);
@@ -42,7 +45,7 @@ pub fn finding(job: &Observations) -> (&'static str, Finding) {
         };
         ("too_little_data", too_little(job, &all, busy_scrapes), advice)
     };
-    (name, Finding { severity: Urgency::Info, during: job.span(), evidence, advice })
+    (name, Finding { severity: Urgency::Info, during: job.span(), replicas: Vec::new(), evidence, advice })
 }
 
 fn healthy(job: &Observations, all: &Window) -> String {

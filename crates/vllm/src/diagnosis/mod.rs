@@ -62,6 +62,8 @@ pub struct Finding {
     pub severity: Urgency,
     /// The start and end of the longest unbroken stretch of time in which the finding held.
     pub during: (i64, i64),
+    /// The replicas on which it held then. There are none if it is about the whole job.
+    pub replicas: Vec<String>,
     pub evidence: String,
     pub advice: String,
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use finelog_model::time::SCRAPE_SPREAD_MS;
 
 use super::observations::{Observations, Process, Replica};
-use super::spell::longest;
+use super::spell::{longest, within};
 use super::wording::{count, duration, replicas};
 use super::{Event, Finding, Urgency};
 
@@ -23,20 +23,24 @@ pub fn find(job: &Observations) -> Vec<Event<'_>> {
         let resets = replica.breaks.iter().filter(|gap| gap.counter_fell);
         restarts.extend(resets.map(|reset| (replica.name.as_str(), (reset.from, reset.to))));
     }
+    let successors = Successors::of(job);
+    for (replica, process) in job.processes() {
+        if let Some(next) = successors.start(replica, process) {
+            restarts.push((&replica.name, (process.last, next)));
+        }
+    }
     for replica in &job.replicas {
         let around = |start: i64| {
             let next = replica.windows.partition_point(|window| window.to < start);
             let (before, after) = (replica.windows.get(next.checked_sub(1)?)?, replica.windows.get(next)?);
             (before.is_logged || after.is_logged).then_some((before.to, after.to))
         };
-        let spans: BTreeSet<(i64, i64)> = replica.logged_starts().filter_map(around).collect();
+        let mut spans: BTreeSet<(i64, i64)> = replica.logged_starts().filter_map(around).collect();
+        // The scrapes may show the same restart.
+        spans.retain(|(from, to)| {
+            !restarts.iter().any(|(name, seen)| *name == replica.name && seen.0 < *to && *from < seen.1)
+        });
         restarts.extend(spans.into_iter().map(|span| (replica.name.as_str(), span)));
-    }
-    let successors = Successors::of(job);
-    for (replica, process) in job.processes() {
-        if let Some(next) = successors.start(replica, process) {
-            restarts.push((&replica.name, (process.last, next)));
-        }
     }
     restarts
 }
@@ -54,7 +58,13 @@ pub fn check(job: &Observations) -> Option<Finding> {
         if restarts.len() > 1 { "up to " } else { "" },
         duration(during.1 - during.0),
     );
-    Some(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE.into() })
+    Some(Finding {
+        severity: Urgency::Warning,
+        during,
+        replicas: within(during, restarts),
+        evidence,
+        advice: ADVICE.into(),
+    })
 }
 
 /// When processes began in each place, in order.

@@ -1,5 +1,7 @@
 //! The windows in which a symptom shows, once it lasts long enough to be more than noise.
 
+use itertools::Itertools;
+
 use super::observations::{Observations, Replica};
 use super::window::Window;
 use super::{Finding, Urgency, wording};
@@ -77,9 +79,12 @@ impl<'a> Spell<'a> {
     /// The finding whose evidence is `facts` followed by the spell's extent.
     pub fn found(&self, facts: &str, advice: impl Into<String>) -> Finding {
         let source = if self.all.is_logged { " From the log's status lines." } else { "" };
+        let during = longest(self.stretches());
+        let windows = self.windows().map(|(replica, window)| (replica.name.as_str(), (window.from, window.to)));
         Finding {
             severity: if self.share >= CRITICAL_SHARE { Urgency::Critical } else { Urgency::Warning },
-            during: longest(self.stretches()),
+            during,
+            replicas: within(during, windows),
             evidence: format!("{facts}, {}.{source}", self.extent()),
             advice: advice.into(),
         }
@@ -102,6 +107,12 @@ pub fn stretches<'a>(windows: impl Iterator<Item = &'a Window>) -> Vec<(i64, i64
         joins
     });
     spans
+}
+
+/// The replicas that have one of `events` in the time `during`.
+pub fn within<'a>(during: (i64, i64), events: impl IntoIterator<Item = super::Event<'a>>) -> Vec<String> {
+    let then = events.into_iter().filter(|(_, (from, to))| *from < during.1 && during.0 < *to);
+    then.map(|(name, _)| name).sorted().dedup().map(String::from).collect()
 }
 
 pub fn longest(spans: impl IntoIterator<Item = (i64, i64)>) -> (i64, i64) {

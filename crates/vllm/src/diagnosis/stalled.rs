@@ -70,7 +70,13 @@ pub fn check(job: &Observations) -> Option<Finding> {
         if all.len() > 1 { format!(", in the longest of {} stalls", all.len()) } else { String::new() },
         replicas(all.iter().map(|(replica, _)| replica.name.as_str())),
     );
-    Some(Finding { severity: Urgency::Critical, during, evidence, advice: ADVICE.into() })
+    Some(Finding {
+        severity: Urgency::Critical,
+        during,
+        replicas: vec![replica.name.clone()],
+        evidence,
+        advice: ADVICE.into(),
+    })
 }
 
 /// An engine that makes no tokens logs one more status line, and then none. One request could be reading a long prompt.
@@ -97,6 +103,7 @@ fn in_a_silent_log(job: &Observations) -> Option<Finding> {
     Some(Finding {
         severity,
         during: (window.from, window.to + silence_ms.unwrap_or(0)),
+        replicas: vec![replica.name.clone()],
         evidence,
         advice: ADVICE.into(),
     })

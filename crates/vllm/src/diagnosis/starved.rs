@@ -61,7 +61,13 @@ pub fn check(job: &Observations) -> Verdict {
         ),
         None => format!("No request was running in {scrapes} of {names}."),
     };
-    Verdict::Found(Finding { severity: Urgency::Warning, during, evidence, advice: ADVICE.into() })
+    Verdict::Found(Finding {
+        severity: Urgency::Warning,
+        during,
+        replicas: Vec::new(),
+        evidence,
+        advice: ADVICE.into(),
+    })
 }
 
 /// A replica that is done with a request once its prompt is read runs few at any load.

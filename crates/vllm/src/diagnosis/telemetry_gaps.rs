@@ -3,7 +3,7 @@
 use super::observations::{Observations, Process, Replica};
 use super::restarts::Successors;
 use super::signal::Signal;
-use super::spell::longest;
+use super::spell::{longest, within};
 use super::wording::{count, duration, replicas};
 use super::{Event, Finding, Urgency};
 
@@ -69,7 +69,7 @@ pub fn check(job: &Observations) -> Option<Finding> {
         if gaps.len() > 1 { "the longest lasting" } else { "lasting" },
         duration(during.1 - during.0),
     );
-    Some(Finding { severity: Urgency::Info, during, evidence, advice: ADVICE.into() })
+    Some(Finding { severity: Urgency::Info, during, replicas: within(during, gaps), evidence, advice: ADVICE.into() })
 }
 
 fn was_running_at(replica: &Replica, time: i64) -> bool {

@@ -110,7 +110,13 @@ impl Identity {
             percent((total - parts).abs() / f64::max(total, parts)),
             replicas(disagreeing.iter().map(|(replica, _)| replica.name.as_str())),
         );
-        Verdict::Found(Finding { severity: Urgency::Warning, during: longest(spans), evidence, advice: ADVICE.into() })
+        Verdict::Found(Finding {
+            severity: Urgency::Warning,
+            during: longest(spans),
+            replicas: Vec::new(),
+            evidence,
+            advice: ADVICE.into(),
+        })
     }
 }
 

@@ -7,14 +7,32 @@
 //!                                  └ actor ┘                                                  └replica┘
 //! ```
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use foldhash::HashMap;
 use itertools::Itertools;
 use regex::Regex;
 
 use super::iteration::Engine;
 use super::text::{pattern, without_colour};
+
+pub const MARK: &str = "(ServeReplica:";
+
+/// Matches a line without colours that names its replica. Its three groups are the actor, and the id in either form.
+pub const NAMING: &str = concat!(
+    r"(?<actor>\(ServeReplica:[^()]*\)) +",
+    r"(?:[A-Z]+ [0-9-]{10} [0-9:,.]+ \S+ (?<text>[a-z0-9]{8}) (?:\S+ )?-- ",
+    r#"|\{.*"replica": ?"(?<json>[a-z0-9]{8})")"#
+);
+
+/// The actor and the replica id that a line names.
+pub fn naming(line: &str) -> Option<(String, String)> {
+    static PARTS: LazyLock<Regex> = LazyLock::new(|| pattern(NAMING));
+    let line = without_colour(Some(line).filter(|line| line.contains(MARK))?);
+    let parts = PARTS.captures(&line)?;
+    let id = parts.name("text").or_else(|| parts.name("json"))?.as_str();
+    Some((Engine::named_in(parts.name("actor")?.as_str()).ray_actor?, id.to_owned()))
+}
 
 /// The replica id of each actor, by the name that `Engine::ray_actor` gives it.
 #[derive(Debug, Clone, Default)]
@@ -23,21 +41,8 @@ pub struct RayReplicas(HashMap<String, String>);
 impl RayReplicas {
     /// Reads a line. Returns its actor if that was another replica until now, as when a container starts again.
     pub fn read(&mut self, line: &str) -> Option<String> {
-        static NAMING: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(concat!(
-                r"(?<actor>\(ServeReplica:[^()]*\)) +",
-                r"(?:[A-Z]+ [0-9-]{10} [0-9:,.]+ \S+ (?<text>[a-z0-9]{8}) (?:\S+ )?-- ",
-                r#"|\{.*"replica": ?"(?<json>[a-z0-9]{8})")"#
-            ))
-        });
-        if !line.contains("(ServeReplica:") {
-            return None;
-        }
-        let line = without_colour(line);
-        let parts = NAMING.captures(&line)?;
-        let id = parts.name("text").or_else(|| parts.name("json"))?.as_str();
-        let actor = Engine::named_in(parts.name("actor")?.as_str()).ray_actor?;
-        let previous = self.0.insert(actor.clone(), id.to_owned())?;
+        let (actor, id) = naming(line)?;
+        let previous = self.0.insert(actor.clone(), id.clone())?;
         (previous != id).then_some(actor)
     }
 

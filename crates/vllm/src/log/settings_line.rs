@@ -1,15 +1,17 @@
 //! Parses the lines in which a starting vLLM gives its settings.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use finelog_vllm::settings::{KV_CACHE_TOKENS, MAX_LORAS, MAX_MODEL_LEN, MAX_NUM_BATCHED_TOKENS, Setting};
+use crate::settings::{KV_CACHE_TOKENS, MAX_LORAS, MAX_MODEL_LEN, MAX_NUM_BATCHED_TOKENS, STARTED_AT, Setting};
+use finelog_model::time::format_time;
 use regex::Regex;
 
-use super::log_line::around;
 use super::text::pattern;
+use super::wrapping::around;
 
 /// The lines with the command's arguments, in new and in old releases. Each begins a run.
-const ARGUMENTS: [&str; 2] = ["non-default args: {", "args: Namespace("];
+pub const ARGUMENTS: [&str; 2] = ["non-default args: {", "args: Namespace("];
 
 /// The text before a number, and the setting that the number is.
 const NUMBERS: [(&str, &str); 3] = [
@@ -18,11 +20,33 @@ const NUMBERS: [(&str, &str); 3] = [
     ("Maximum concurrency for ", MAX_MODEL_LEN),
 ];
 
+const CONFIGURATION: &str = "LLM engine (v";
+
+/// A line of settings has one of these.
+pub fn marks() -> impl Iterator<Item = &'static str> {
+    ARGUMENTS.into_iter().chain([CONFIGURATION]).chain(NUMBERS.map(|(mark, _)| mark))
+}
+
 #[derive(Debug, PartialEq)]
 pub struct SettingsLine {
     pub prefix: String,
     pub settings: Vec<Setting>,
     pub begins_run: bool,
+}
+
+impl SettingsLine {
+    /// Brings the `values` of a run up to this line, which was logged at `time_ms`.
+    pub fn update(&self, values: &mut BTreeMap<String, String>, time_ms: Option<i64>) {
+        if self.begins_run {
+            *values = time_ms.map(|ms| (STARTED_AT.to_owned(), format_time(ms))).into_iter().collect();
+        }
+        for Setting { name, value } in &self.settings {
+            // Workers print the budget again, from a configuration that has only the defaults.
+            if name != MAX_NUM_BATCHED_TOKENS || !values.contains_key(name) {
+                values.insert(name.clone(), value.clone());
+            }
+        }
+    }
 }
 
 pub fn parse_line(line: &str) -> Option<SettingsLine> {
@@ -43,7 +67,7 @@ pub fn parse_line(line: &str) -> Option<SettingsLine> {
             begins_run: true,
         });
     }
-    if let Some((prefix, rest)) = around(line, "LLM engine (v") {
+    if let Some((prefix, rest)) = around(line, CONFIGURATION) {
         let settings = known(&items(rest.split_once("with config: ")?.1));
         return Some(SettingsLine { prefix, settings, begins_run: false });
     }

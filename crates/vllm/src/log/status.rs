@@ -9,10 +9,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::log_line::around;
+use super::iteration::Engine;
 use super::text::pattern;
+use super::wrapping::around;
 
-const MARK: &str = "Avg prompt throughput: ";
+pub const MARK: &str = "Avg prompt throughput: ";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Status {
@@ -34,6 +35,11 @@ pub struct Status {
 /// If `line` is a status line, the text before it and what it says. That is `None` for a line that is torn.
 pub fn parse_line(line: &str) -> Option<(String, Option<Status>)> {
     around(line, MARK).map(|(prefix, rest)| (prefix, parse(&rest)))
+}
+
+/// The label `engine` of a status line that `engine` logged after `prefix`.
+pub fn engine_label(prefix: &str, engine: &Engine) -> String {
+    if prefix.contains("Engines Aggregated") { "all".to_owned() } else { engine.index.to_string() }
 }
 
 fn parse(rest: &str) -> Option<Status> {

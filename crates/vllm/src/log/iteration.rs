@@ -9,10 +9,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::log_line::plain;
 use super::text::{excerpt, pattern};
+use super::wrapping::plain;
 
-const MARK: &str = "Iteration(";
+pub const MARK: &str = "Iteration(";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct LoggedStep {
@@ -121,7 +121,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::seeded;
 
     const COUNTS: &str =
         "Iteration(7): 3 context requests, 384 context tokens, 12 generation requests, 13 generation tokens";
@@ -193,7 +192,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(ProptestConfig {
+            cases: 1000,
+            rng_seed: proptest::test_runner::RngSeed::Fixed(5),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn reads_back_any_step_after_any_prefix(prefix in r"\PC{0,20}", n in prop::array::uniform5(0..i64::MAX), hundredths in 0..u32::MAX) {
