@@ -3,6 +3,7 @@ import { collector, totals } from './collector';
 import { caching, hardware, offload, transfers } from './features';
 import { SERVE_ANNOTATIONS } from './findings';
 import { dashboard } from './layout';
+import { nodes } from './nodes';
 import { replicas } from './replicas';
 import { latency, OBJECTIVES, sizes } from './requestDetails';
 import { settings } from './settings';
@@ -14,5 +15,5 @@ export const details = dashboard('details', {
   variables: [...SERVE_VARIABLES, ...OBJECTIVES],
   selection: SERVE_SELECTION,
   annotations: SERVE_ANNOTATIONS.map((annotation) => ({ ...annotation, enable: false })),
-  sections: [replicas, latency, sizes, caching, collector, settings, transfers, offload, hardware, totals],
+  sections: [replicas, latency, sizes, caching, collector, settings, transfers, offload, hardware, totals, nodes],
 });

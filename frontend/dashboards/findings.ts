@@ -35,6 +35,8 @@ const findingsTable = table(
       named('advice', { displayName: 'Advice', 'custom.minWidth': 200 }),
       // With several jobs, the evidence begins with the job.
       named('job_id', HIDDEN_COLUMN),
+      named('replica', HIDDEN_COLUMN),
+      named('log', { 'custom.width': 65 }),
     ],
   },
   WRAPPED,
@@ -44,7 +46,10 @@ const findingsTable = table(
 export const findings: Draft = {
   ...findingsTable,
   transformations: [
-    { id: 'organize', options: { indexByName: { finding: 0, evidence: 1, advice: 2, severity: 3, from: 4, to: 5 } } },
+    {
+      id: 'organize',
+      options: { indexByName: { finding: 0, evidence: 1, advice: 2, severity: 3, from: 4, to: 5, log: 6 } },
+    },
   ],
 };
 

@@ -10,6 +10,7 @@ import {
   type GraphFieldConfig,
   HeatmapCellLayout,
   LegendDisplayMode,
+  LogsSortOrder,
   type Panel,
   SortOrder,
   StackingMode,
@@ -19,6 +20,7 @@ import {
   VizOrientation,
 } from '@grafana/schema';
 import type { Options as HeatmapOptions } from '@grafana/schema/dist/esm/raw/composable/heatmap/panelcfg/x/HeatmapPanelCfg_types.gen';
+import type { Options as LogsOptions } from '@grafana/schema/dist/esm/raw/composable/logs/panelcfg/x/LogsPanelCfg_types.gen';
 import type { Options as StatOptions } from '@grafana/schema/dist/esm/raw/composable/stat/panelcfg/x/StatPanelCfg_types.gen';
 import type { Options as TableOptions } from '@grafana/schema/dist/esm/raw/composable/table/panelcfg/x/TablePanelCfg_types.gen';
 import type { Options as ChartOptions } from '@grafana/schema/dist/esm/raw/composable/trend/panelcfg/x/TrendPanelCfg_types.gen';
@@ -200,4 +202,16 @@ export function heatmap(content: Content): Draft {
     tooltip: { mode: TooltipDisplayMode.Single, yHistogram: true },
   };
   return { ...draft('heatmap', content, {}, options), maxDataPoints: 60 };
+}
+
+export function logs(content: Content): Draft {
+  const options: Partial<LogsOptions> = {
+    showTime: true,
+    showLabels: false,
+    wrapLogMessage: true,
+    enableLogDetails: true,
+    showLogContextToggle: true,
+    sortOrder: LogsSortOrder.Descending,
+  };
+  return draft('logs', content, {}, options);
 }

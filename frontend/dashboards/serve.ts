@@ -8,6 +8,7 @@ import {
   colour,
   DASHED,
   type Draft,
+  logs,
   matching,
   named,
   noSamples,
@@ -19,7 +20,7 @@ import {
   TOKENS_PER_SECOND,
   WHOLE_SECONDS,
 } from './panels';
-import { chart, metric, type Metric, overRange, peak, quantile, rate, total } from './queries';
+import { chart, metric, type Metric, oneOf, overRange, peak, quantile, rate, total } from './queries';
 import { decodeSpeed, prefillSpeed } from './speeds';
 import { SERVE_SELECTION, SERVE_VARIABLES } from './variables';
 
@@ -132,6 +133,15 @@ const preemptions = timeseries({
   overrides: [named('preemptions', colour('red'))],
 });
 
+const troubles = logs({
+  title: 'Warnings and errors',
+  description:
+    "The newest warnings and errors in the log of the serve's tasks. A task has one log for all its engines. " +
+    'Open it in Explore to see the other lines, or to search.',
+  queries: [{ queryType: 'logs', filters: [...SERVE_SELECTION, oneOf('level', 'warning', 'error', 'critical')] }],
+  empty: noSamples('warnings or errors'),
+});
+
 export const serve = dashboard('serve', {
   description: 'Why a vLLM serve was slow, and its batches, queue, KV cache, latency and speed.',
   from: 'now-1h',
@@ -143,5 +153,6 @@ export const serve = dashboard('serve', {
     { title: 'Scheduler', lines: [line(10, batchSizeById, meanBatchSize), line(8, requestStatus, kvCache)] },
     { title: 'Latency and speed', lines: [line(8, firstToken, prefillSpeed), line(8, requestLatency, decodeSpeed)] },
     { title: 'Throughput', lines: [line(8, tokenThroughput, finishes, preemptions)] },
+    { title: 'Log', collapsed: true, lines: [line(12, troubles)] },
   ],
 });

@@ -10,6 +10,8 @@ export const PATTERN_JOB = String.raw`/team/a.b\d (1)`;
 /** What PATTERN_JOB would match if it were read as a regex. */
 const DECOY_JOB = '/team/axb7 1';
 
+export const MARKUP_LINE = '<img src=x onerror=alert> &amp; </code>';
+
 /** The running requests of each job's models, which never change. Powers of two, so a sum names its parts. */
 const RUNNING = {
   [ODD_JOB]: { one: 1, two: 2 },
@@ -33,5 +35,9 @@ export function writeStore(folder: string): string {
     const scrapes = [5, 4, 3, 2, 1].map((minutes) => `${scrape}@${now - minutes * 60_000}`);
     execFileSync(binary, ['import', '--to', store, '--job', job, ...scrapes], { stdio: 'pipe' });
   }
+  const log = join(folder, 'serve.log');
+  const time = new Date(now - 60_000).toISOString();
+  writeFileSync(log, `INFO ${time} plain\nWARNING ${time} ${MARKUP_LINE}\n`);
+  execFileSync(binary, ['import', '--to', store, '--job', ODD_JOB, '--keep-lines', log], { stdio: 'pipe' });
   return store;
 }

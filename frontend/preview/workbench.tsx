@@ -20,6 +20,7 @@ import {
 import type { DataQuery } from '@grafana/schema';
 import { Alert, Button, Stack, Tag } from '@grafana/ui';
 import React, { useEffect, useState } from 'react';
+import { LogVolume } from './logVolume';
 import { Notices } from './panels/Notices';
 import { DATASOURCE } from './services';
 import { TimeControls } from './TimeControls';
@@ -30,6 +31,7 @@ const PANEL_OF_FRAME_TYPE: Record<string, string> = {
   'timeseries-multi': 'timeseries',
   'numeric-multi': 'stat',
   'heatmap-rows': 'heatmap',
+  'log-lines': 'logs',
   table: 'table',
 };
 
@@ -51,6 +53,7 @@ interface BenchState extends SceneObjectState {
   kind: Kind;
   /** One for each kind of result. */
   panels: VizPanel[];
+  volume: LogVolume;
 }
 
 class Bench extends SceneObjectBase<BenchState> {
@@ -62,14 +65,29 @@ interface EditorProps {
   datasource: DataSourceApi;
 }
 
-/** The URL's `query` holds the query as JSON, so that a reload or a link shows it again. */
-function savedQuery(): DataQuery | undefined {
-  const json = new URLSearchParams(location.search).get('query');
+function fromAddress<T>(name: string): T | undefined {
+  const json = new URLSearchParams(location.search).get(name);
   try {
     return json === null ? undefined : JSON.parse(json);
   } catch (cause) {
-    throw new Error(`The query in the address is not JSON: ${json}`, { cause });
+    throw new Error(`The ${name} in the address is not JSON: ${json}`, { cause });
   }
+}
+
+/** What a link to Grafana's Explore asks for. */
+function linkedPane(): { queries?: DataQuery[]; range?: { from: string; to: string } } {
+  return Object.values(fromAddress<Record<string, object>>('panes') ?? {})[0] ?? {};
+}
+
+/** The URL's `query` holds the query as JSON, so that a reload or a link shows it again. */
+function savedQuery(): DataQuery | undefined {
+  return fromAddress<DataQuery>('query') ?? linkedPane().queries?.[0];
+}
+
+function startingRange(): SceneTimeRange {
+  const { from = 'now-1h', to = 'now' } = linkedPane().range ?? {};
+  const asTime = (text: string) => (/^\d+$/.test(text) ? new Date(Number(text)).toISOString() : text);
+  return new SceneTimeRange({ from: asTime(from), to: asTime(to) });
 }
 
 function saveQuery(query: DataQuery): void {
@@ -103,7 +121,10 @@ function Result({ model }: { model: Bench }) {
           {error.message}
         </Alert>
       )}
-      <div style={{ height: 360 }}>{panel && <panel.Component key={pluginId} model={panel} />}</div>
+      {pluginId === 'logs' && <LogVolume.Component model={model.state.volume} />}
+      <div style={{ height: pluginId === 'logs' ? 520 : 360 }}>
+        {panel && <panel.Component key={pluginId} model={panel} />}
+      </div>
     </>
   );
 }
@@ -230,6 +251,7 @@ export function toWorkbench(kind: Kind): EmbeddedScene {
   const overrides = kind === 'annotation' ? EVENT_COLUMNS : [];
   const body = new Bench({
     kind,
+    volume: new LogVolume(),
     $data:
       kind === 'annotation'
         ? new dataLayers.AnnotationsDataLayer({ name: annotation.name, query: annotation })
@@ -245,7 +267,7 @@ export function toWorkbench(kind: Kind): EmbeddedScene {
     ),
   });
   return new EmbeddedScene({
-    $timeRange: new SceneTimeRange({ from: 'now-1h', to: 'now' }),
+    $timeRange: startingRange(),
     $variables: new SceneVariableSet({ variables }),
     controls: [new VariableValueSelectors({}), new TimeControls()],
     body: new SceneFlexLayout({ children: [new SceneFlexItem({ body })] }),

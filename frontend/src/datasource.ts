@@ -1,20 +1,31 @@
 // Connects Grafana's dashboards, variables, ad hoc filters and annotations to the backend.
 import {
   type AdHocVariableFilter,
+  type DataFrame,
   type DataQueryRequest,
   type DataQueryResponse,
   type DataSourceGetTagKeysOptions,
   type DataSourceGetTagValuesOptions,
   type DataSourceInstanceSettings,
+  type DataSourceWithLogsContextSupport,
+  type DataSourceWithSupplementaryQueriesSupport,
   getDefaultTimeRange,
+  type LogRowContextOptions,
+  type LogRowModel,
   type MetricFindValue,
+  type QueryFixAction,
   type ScopedVars,
+  type SupplementaryQueryOptions,
+  SupplementaryQueryType,
   type TimeRange,
 } from '@grafana/data';
 import { DataSourceWithBackend, getTemplateSrv } from '@grafana/runtime';
-import { map, type Observable } from 'rxjs';
+import { lastValueFrom, map, type Observable } from 'rxjs';
 import { AnnotationEditor } from './editors/AnnotationEditor';
+import { withLogLinks } from './findingLinks';
 import { fromAdHocFilter, interpolateQuery } from './interpolation';
+import { contextOf } from './logContext';
+import { narrowed, volumeOf, withSearchWords } from './logs';
 import { toAnnotations } from './marks';
 import { isRunnable, type MetricSelection, type Query, type SavedQuery } from './query';
 import { Resources, type Scope } from './resources';
@@ -22,7 +33,10 @@ import { prepareAnnotation, readQuery } from './savedQuery';
 import type { Settings } from './settings';
 import { Variables } from './variables';
 
-export class DataSource extends DataSourceWithBackend<SavedQuery, Settings> {
+export class DataSource
+  extends DataSourceWithBackend<SavedQuery, Settings>
+  implements DataSourceWithLogsContextSupport<SavedQuery>, DataSourceWithSupplementaryQueriesSupport<SavedQuery>
+{
   // The editors show a failure in place, where Grafana would pop up an alert for each list.
   readonly resources = new Resources((path, body) =>
     body === undefined
@@ -38,13 +52,46 @@ export class DataSource extends DataSourceWithBackend<SavedQuery, Settings> {
 
   override query(request: DataQueryRequest<SavedQuery>): Observable<DataQueryResponse> {
     if (!('__annotation' in request.scopedVars)) {
-      return super.query(request);
+      const complete = (frame: DataFrame) => this.complete(frame, request);
+      return super.query(request).pipe(map((response) => ({ ...response, data: response.data.map(complete) })));
     }
     const [query] = request.targets.map(readQuery);
     const isReadyMade = query?.queryType === 'diagnose' || query?.queryType === 'chart';
     return super
       .query({ ...request, filters: request.filters ?? this.adHocFilters() })
       .pipe(map((response) => (isReadyMade ? { ...response, data: response.data.map(toAnnotations) } : response)));
+  }
+
+  /** Adds to an answer what only a browser has use for. */
+  private complete(frame: DataFrame, { targets, scopedVars }: DataQueryRequest<SavedQuery>): DataFrame {
+    const target = targets.find(({ refId }) => refId === frame.refId);
+    if (target?.queryType === 'logs' && !target.volume) {
+      return withSearchWords(frame, this.applyTemplateVariables(target, scopedVars));
+    }
+    return target?.queryType === 'diagnose' && frame.fields.length > 0 ? withLogLinks(frame, this.getRef()) : frame;
+  }
+
+  getLogRowContext = (row: LogRowModel, options?: LogRowContextOptions): Promise<DataQueryResponse> =>
+    lastValueFrom(this.query(contextOf(row, options)));
+
+  getSupportedSupplementaryQueryTypes(): SupplementaryQueryType[] {
+    return [SupplementaryQueryType.LogsVolume];
+  }
+
+  getSupplementaryQuery({ type }: SupplementaryQueryOptions, saved: SavedQuery): Query | undefined {
+    return type === SupplementaryQueryType.LogsVolume ? volumeOf(readQuery(saved)) : undefined;
+  }
+
+  getSupplementaryRequest(
+    type: SupplementaryQueryType,
+    request: DataQueryRequest<SavedQuery>,
+  ): DataQueryRequest<SavedQuery> | undefined {
+    const targets = request.targets.flatMap((saved) => this.getSupplementaryQuery({ type }, saved) ?? []);
+    return targets.length > 0 ? { ...request, targets } : undefined;
+  }
+
+  override modifyQuery(saved: SavedQuery, action: QueryFixAction): Query {
+    return narrowed(readQuery(saved), action);
   }
 
   /** The dashboard's ad hoc filters for this data source. Not every Grafana passes them to an annotation's query. */
@@ -69,6 +116,8 @@ export class DataSource extends DataSourceWithBackend<SavedQuery, Settings> {
         return query.rawSql ?? '';
       case 'chart':
         return `chart(${query.chart ?? ''})`;
+      case 'logs':
+        return `logs(${query.search ?? query.regex ?? ''})`;
       default:
         return `${query.queryType}(${query.key ?? ''})`;
     }
@@ -93,9 +142,9 @@ export class DataSource extends DataSourceWithBackend<SavedQuery, Settings> {
   }
 
   /** The scope of an editor's lists, with the dashboard's variables at their present values. */
-  scope({ metric, filters }: MetricSelection, range: TimeRange = getDefaultTimeRange()): Scope {
-    const query = this.applyTemplateVariables({ refId: '', metric, filters }, {});
-    return { range, metric: query.metric, filters: query.filters };
+  scope({ metric, filters }: MetricSelection, range: TimeRange, table?: string): Scope {
+    const query = this.applyTemplateVariables({ refId: '', table, metric, filters }, {});
+    return { range, table: query.table, metric: query.metric, filters: query.filters };
   }
 
   /** The dashboard's variables as they are written in a query, such as `$job`. */

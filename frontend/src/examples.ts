@@ -97,6 +97,9 @@ function workOf(query: Omit<Query, 'refId'>): string {
     query.with,
     query.measures,
     query.baseline,
+    query.table,
+    query.search,
+    query.regex,
     query.rawSql?.trim() || undefined,
   ]);
 }

@@ -55,7 +55,7 @@ function interpolateText(text: string | undefined, replace: Replace): string | u
   return text && mapReferences(text, (reference) => resolve(reference, replace).values.join(', '));
 }
 
-function escapeInPattern(text: string): string {
+export function escapeInPattern(text: string): string {
   return text.replace(/[\\.+*?()|[\]{}^$]/g, '\\$&');
 }
 
@@ -172,6 +172,10 @@ export function interpolateQuery(query: Query, replace: Replace, adHocFilters: F
   return {
     ...interpolateSelection(query, replace),
     key: interpolateText(query.key, replace),
+    table: interpolateText(query.table, replace),
+    search: interpolateText(query.search?.toString(), replace),
+    regex: query.regex === undefined ? undefined : interpolatePattern(String(query.regex), replace),
+    limit: interpolateThreshold(query.limit, replace),
     baseline: interpolateText(query.baseline?.toString(), replace),
     firstTokenLimit: interpolateThreshold(query.firstTokenLimit, replace),
     perTokenLimit: interpolateThreshold(query.perTokenLimit, replace),

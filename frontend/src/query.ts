@@ -6,12 +6,13 @@ import type {
   SavedEnvelope,
   SavedFilter,
   SavedLabelValues,
+  SavedLogs,
   SavedMetric,
   SavedSql,
   SavedSummary,
 } from './saved.generated';
 
-export { ALL, MEASURES, OPERATORS, REQUEST_HISTOGRAMS } from './saved.generated';
+export { ALL, DEFAULT_LINES, MEASURES, OPERATORS, REQUEST_HISTOGRAMS } from './saved.generated';
 export type { Aggregation, Basis, ChartName, MetricFunction, QueryType, SqlFormat } from './saved.generated';
 
 /** `Saved` with some fields narrowed. It is a type error to name a field that `Saved` lacks, or to widen one. */
@@ -31,6 +32,7 @@ export type SavedQuery = Omit<DataQuery, keyof SavedEnvelope> &
   SavedSql &
   SavedChart &
   SavedSummary &
+  SavedLogs &
   SavedLabelValues;
 
 /** A label filter. The operators `=|` and `!=|` take `values`, the others `value`. */

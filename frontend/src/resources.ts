@@ -20,6 +20,8 @@ export interface GeneratedSql {
 /** What a list is limited to. Variables have already been replaced. */
 export interface Scope {
   range: TimeRange;
+  /** Without one, those that hold vLLM's rows. */
+  table?: string;
   metric?: string;
   filters?: Filter[];
 }
@@ -38,8 +40,13 @@ export class Resources {
 
   constructor(private readonly send: Send) {}
 
-  metrics({ range, filters }: Scope): Promise<Metric[]> {
-    return this.ask('metrics', body({ range, filters }));
+  /** The tables that a metric query can name. */
+  tables(): Promise<string[]> {
+    return this.ask('tables');
+  }
+
+  metrics({ range, table, filters }: Scope): Promise<Metric[]> {
+    return this.ask('metrics', body({ range, table, filters }));
   }
 
   async labels(scope: Scope): Promise<string[]> {
@@ -79,8 +86,8 @@ export class Resources {
   }
 }
 
-function body({ range, metric, filters = [] }: Scope): object {
-  return { from: range.from.valueOf(), to: range.to.valueOf(), metric: metric || undefined, filters };
+function body({ range, table, metric, filters = [] }: Scope): object {
+  return { from: range.from.valueOf(), to: range.to.valueOf(), table, metric: metric || undefined, filters };
 }
 
 /** Grafana rejects with a plain object that holds the backend's answer in `data`. */

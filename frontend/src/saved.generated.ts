@@ -1,7 +1,7 @@
 // What the backend accepts as saved queries and settings.
 // `make generate` writes this file from crates/engine/src/saved. Do not edit it.
 
-export type QueryType = "metric" | "sql" | "chart" | "summary" | "diagnose" | "label_values" | "metric_names";
+export type QueryType = "metric" | "sql" | "chart" | "summary" | "logs" | "diagnose" | "label_values" | "metric_names";
 
 export type MetricFunction = "rate" | "increase" | "total" | "lifetime" | "avg" | "min" | "max" | "last" | "quantile" | "mean" | "share_below" | "heatmap";
 
@@ -27,9 +27,11 @@ export type SavedChart = { chart?: ChartName, baseline?: NumberOrText, basis?: B
 
 export type SavedSummary = { groupBy?: Array<string>, measures?: Array<string>, basis?: Basis, baseline?: NumberOrText, };
 
+export type SavedLogs = { search?: NumberOrText, regex?: NumberOrText, limit?: NumberOrText, before?: string, after?: string, volume?: boolean, };
+
 export type SavedLabelValues = { key?: string, metric?: string, };
 
-export type SavedEnvelope = { queryType?: QueryType, filters?: Array<SavedFilter>, adHocFilters?: Array<SavedFilter>, keep?: string, };
+export type SavedEnvelope = { queryType?: QueryType, filters?: Array<SavedFilter>, adHocFilters?: Array<SavedFilter>, table?: string, keep?: string, };
 
 export type SavedSettings = { source?: string, table?: string, lookback?: string, workers?: TextOrList, endpoint?: string, region?: string, tlsCaCert?: string, };
 
@@ -44,5 +46,7 @@ export const OPERATORS = ["=","!=","=~","!~","=|","!=|","<","<=",">",">="] as co
 export const MEASURES = {"duration":"Duration","replicas":"Replicas","requests":"Requests","failed_requests":"Failed requests","prompt_tokens":"Prompt tokens","generated_tokens":"Generated tokens","preemptions":"Preemptions","request_rate":"Request rate","prompt_token_rate":"Prompt throughput","generated_token_rate":"Output throughput","running_mean":"Running, mean","waiting_mean":"Waiting, mean","kv_cache_peak":"KV cache, peak","queue_time_mean":"Queue time, mean","first_token_mean":"First token, mean","first_token_p50":"First token, p50","first_token_p99":"First token, p99","time_per_output_token_mean":"Per output token, mean","time_per_output_token_p50":"Per output token, p50","time_per_output_token_p99":"Per output token, p99","inter_token_mean":"Inter-token, mean","inter_token_p99":"Inter-token, p99","request_latency_mean":"Request, mean","request_latency_p50":"Request, p50","request_latency_p99":"Request, p99","prefill_speed":"Prefill speed","decode_speed":"Decode speed"} as const;
 
 export const REQUEST_HISTOGRAMS = ["time_to_first_token_seconds","e2e_request_latency_seconds","request_queue_time_seconds","request_prefill_time_seconds","request_decode_time_seconds","request_inference_time_seconds","request_time_per_output_token_seconds","request_prompt_tokens","request_generation_tokens"] as const;
+
+export const DEFAULT_LINES = 1000;
 
 export const ALL = "$__all";

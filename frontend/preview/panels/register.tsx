@@ -19,6 +19,7 @@ import { RenderUserContentAsHTML } from '@grafana/ui';
 import React, { type ComponentType } from 'react';
 import { HeatmapPanel } from './HeatmapPanel';
 import { LinesPanel } from './LinesPanel';
+import { LogsPanel } from './LogsPanel';
 import { NoData } from './NoData';
 import { StatPanel } from './StatPanel';
 import { TablePanel } from './TablePanel';
@@ -97,6 +98,7 @@ export function registerPanels(): void {
     heatmap: dataPanel(HeatmapPanel),
     stat: dataPanel(orNoData(StatPanel)).setNoPadding(),
     table: dataPanel(orNoData(TablePanel), TABLE_OPTIONS).setNoPadding(),
+    logs: dataPanel(orNoData(LogsPanel)),
     text: new PanelPlugin(TextPanel),
   };
   for (const [pluginId, plugin] of Object.entries(panels)) {

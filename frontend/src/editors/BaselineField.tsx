@@ -12,9 +12,9 @@ interface Props {
 }
 
 export function BaselineField({ context, query, onChange }: Props) {
-  const { datasource, range } = context;
+  const { datasource } = context;
   const jobs = useSuggestions(context, () =>
-    datasource.resources.labelValues('job_id', datasource.scope({ filters: query.filters }, range)),
+    datasource.resources.labelValues('job_id', context.scope({ filters: query.filters })),
   );
   return (
     <>

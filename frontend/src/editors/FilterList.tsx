@@ -95,8 +95,8 @@ interface RowProps {
 function FilterRow({ context, filter, metric, others, onChange, onRemove }: RowProps) {
   const styles = useStyles2(getStyles);
   const id = useId();
-  const { datasource, range } = context;
-  const scope = () => datasource.scope({ metric, filters: others }, range);
+  const { datasource } = context;
+  const scope = () => context.scope({ metric, filters: others });
   const keys = useSuggestions(context, () => datasource.resources.labels(scope()));
   const { key, operator } = filter;
   const values = useSuggestions(context, async () => {

@@ -1,6 +1,6 @@
 // The builder: a metric, a function that suits it, that function's options, filters and groups.
 import { type ComboboxOption, RadioButtonGroup, Switch } from '@grafana/ui';
-import React, { useState } from 'react';
+import React, { type ReactNode, useState } from 'react';
 import { option } from '../choices';
 import {
   FUNCTIONS,
@@ -41,6 +41,8 @@ interface Props<T extends MetricSelection> {
   /** For a chart that draws the selection as one line over time. */
   isOneLine?: boolean;
   onChange: (selection: T) => void;
+  /** More controls for the first row. */
+  children?: ReactNode;
 }
 
 export function MetricBuilder<T extends MetricSelection>({
@@ -49,14 +51,15 @@ export function MetricBuilder<T extends MetricSelection>({
   hasLegend = true,
   isOneLine = false,
   onChange,
+  children,
 }: Props<T>) {
-  const { datasource, range } = context;
+  const { datasource } = context;
   const metrics = useMetrics(context, selection.filters);
   const metric = metrics.value?.find(({ name }) => name === selection.metric);
   const fn = selection.function ?? metric?.defaultFunction;
   const set = (change: MetricSelection) => onChange({ ...selection, ...change });
   const choose = (next: T) => onChange(isOneLine ? asOneLine(next) : next);
-  const groups = useSuggestions(context, () => datasource.resources.labels(datasource.scope(selection, range)));
+  const groups = useSuggestions(context, () => datasource.resources.labels(context.scope(selection)));
 
   return (
     <>
@@ -87,6 +90,7 @@ export function MetricBuilder<T extends MetricSelection>({
           </Labelled>
         )}
         <FunctionOptions fn={fn} metric={metric} selection={selection} set={set} />
+        {children}
         {metric && <Note>{describe(metric)}</Note>}
         {metrics.value?.length === 0 && !metrics.loading && (
           <Note>No metric has samples in this time range with these filters.</Note>

@@ -21,11 +21,11 @@ export function describe(metric: Metric): string {
   return [typeAndUnit(metric), metric.description].filter(Boolean).join(' · ');
 }
 
-export function MetricPicker({ id, context: { datasource, range }, filters, value, onClear, onChange }: Props) {
+export function MetricPicker({ id, context: { datasource, scope }, filters, value, onClear, onChange }: Props) {
   const listed = useRef<Metric[]>([]);
   const options = async () => {
     // The editor around this box asks for the same list, and shows why it failed.
-    listed.current = await datasource.resources.metrics(datasource.scope({ filters }, range)).catch(() => []);
+    listed.current = await datasource.resources.metrics(scope({ filters })).catch(() => []);
     return [
       ...listed.current.map((metric) => ({ ...option(metric.name), description: describe(metric) })),
       ...datasource.variableNames().map((name) => ({ ...option(name), description: 'Dashboard variable' })),

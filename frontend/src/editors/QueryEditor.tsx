@@ -15,9 +15,11 @@ import { useEditorContext } from './context';
 import { FilterList } from './FilterList';
 import { GeneratedSql } from './GeneratedSql';
 import { Note, Row } from './layout';
+import { LogsEditor } from './LogsEditor';
 import { MetricBuilder } from './MetricBuilder';
 import { SqlEditor } from './SqlEditor';
 import { SummaryEditor } from './SummaryEditor';
+import { TableField } from './TableField';
 import { useLatest } from './useAnswer';
 
 const MODES: Array<{ label: string; value: QueryType }> = [
@@ -25,6 +27,7 @@ const MODES: Array<{ label: string; value: QueryType }> = [
   { label: 'SQL', value: 'sql' },
   { label: 'Chart', value: 'chart' },
   { label: 'Summary', value: 'summary' },
+  { label: 'Logs', value: 'logs' },
   { label: 'Diagnose', value: 'diagnose' },
 ];
 const FIRST_CHART = 'request_status';
@@ -33,8 +36,9 @@ const DEFAULT_STEP_MS = 60_000;
 export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Settings>) {
   const { datasource, data, app } = props;
   const query = readQuery(props.query);
-  const context = useEditorContext(datasource, props.range ?? data?.timeRange);
   const mode = query.queryType;
+  const tables: Partial<Record<QueryType, string>> = { metric: query.table, sql: query.table, logs: 'log' };
+  const context = useEditorContext(datasource, props.range ?? data?.timeRange, tables[mode]);
   const intervalMs = data?.request?.intervalMs ?? DEFAULT_STEP_MS;
   const latest = useLatest(props);
   /** The SQL that this editor last filled in. While the query still holds it, none of the user's text is at stake. */
@@ -106,7 +110,21 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
           {failure}
         </Alert>
       )}
-      {mode === 'metric' && <MetricBuilder context={context} selection={query} onChange={change} />}
+      {mode === 'metric' && (
+        <MetricBuilder context={context} selection={query} onChange={change}>
+          <TableField
+            context={context}
+            table={query.table}
+            onChange={(table) => change({ ...query, table, metric: undefined, function: undefined })}
+          />
+        </MetricBuilder>
+      )}
+      {mode === 'sql' && query.table && (
+        <Row>
+          <TableField context={context} table={query.table} onChange={(table) => change({ ...query, table })} />
+        </Row>
+      )}
+      {mode === 'logs' && <LogsEditor context={context} query={query} onChange={change} />}
       {mode === 'sql' && <SqlEditor context={context} query={query} onChange={change} />}
       {mode === 'chart' && <ChartEditor context={context} query={query} onChange={change} />}
       {mode === 'summary' && <SummaryEditor context={context} query={query} onChange={change} />}

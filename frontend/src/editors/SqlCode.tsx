@@ -25,7 +25,7 @@ interface Props {
 }
 
 export function SqlCode({ context, query, onCommit }: Props) {
-  const { datasource, range } = context;
+  const { datasource } = context;
   const saved = query.rawSql ?? '';
   // A draft belongs to the SQL that it started from, so that an example or an undo replaces it.
   const [draft, setDraft] = useState({ from: saved, text: saved });
@@ -35,7 +35,7 @@ export function SqlCode({ context, query, onCommit }: Props) {
   const sql = draft.from === saved ? draft.text : saved;
 
   const metrics = useMetrics(context, query.filters).value ?? [];
-  const scope = datasource.scope({ filters: query.filters }, range);
+  const scope = context.scope({ filters: query.filters });
   const vocabulary: Vocabulary = {
     schema: useAnswer(() => datasource.resources.schema(), datasource.uid).value,
     labels: useAnswer(() => datasource.resources.labels(scope), [datasource.uid, scope]).value ?? [],

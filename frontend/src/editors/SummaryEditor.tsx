@@ -18,11 +18,9 @@ interface Props {
 }
 
 export function SummaryEditor({ context, query, onChange }: Props) {
-  const { datasource, range } = context;
+  const { datasource } = context;
   const set = (change: Partial<Query>) => onChange({ ...query, ...change });
-  const groups = useSuggestions(context, () =>
-    datasource.resources.labels(datasource.scope({ filters: query.filters }, range)),
-  );
+  const groups = useSuggestions(context, () => datasource.resources.labels(context.scope({ filters: query.filters })));
   return (
     <>
       <Row>

@@ -26,8 +26,8 @@ export function VariableEditor({
   onChange,
   ...props
 }: QueryEditorProps<DataSource, SavedQuery, Settings>) {
-  const context = useEditorContext(datasource, range);
   const query = readVariableQuery(props.query);
+  const context = useEditorContext(datasource, range, query.table);
   const switchTo = (queryType: QueryType) =>
     onChange(
       queryType === 'sql'
@@ -68,8 +68,8 @@ interface LabelProps {
 }
 
 function LabelAndMetric({ context, query, onChange }: LabelProps) {
-  const { datasource, range } = context;
-  const keys = useSuggestions(context, () => datasource.resources.labels(datasource.scope(query, range)));
+  const { datasource } = context;
+  const keys = useSuggestions(context, () => datasource.resources.labels(context.scope(query)));
   const metrics = useMetrics(context, query.filters);
   const error = keys.error ?? metrics.error;
   return (

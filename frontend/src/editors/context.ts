@@ -5,23 +5,26 @@ import { useState } from 'react';
 import { option } from '../choices';
 import type { DataSource } from '../datasource';
 import type { Metric } from '../metrics';
-import type { Filter } from '../query';
-import { messageOf } from '../resources';
+import type { Filter, MetricSelection } from '../query';
+import { messageOf, type Scope } from '../resources';
 import { type Answer, useAnswer } from './useAnswer';
 
 export interface EditorContext {
   datasource: DataSource;
   range: TimeRange;
+  /** What the lists for a selection are limited to. */
+  scope: (selection: MetricSelection) => Scope;
 }
 
 /** The alert and annotation editors of some Grafana releases pass no range. */
-export function useEditorContext(datasource: DataSource, range: TimeRange | undefined): EditorContext {
+export function useEditorContext(datasource: DataSource, given: TimeRange | undefined, table?: string): EditorContext {
   const [fallback] = useState(getDefaultTimeRange);
-  return { datasource, range: range ?? fallback };
+  const range = given ?? fallback;
+  return { datasource, range, scope: (selection) => datasource.scope(selection, range, table) };
 }
 
-export function useMetrics({ datasource, range }: EditorContext, filters: Filter[] | undefined): Answer<Metric[]> {
-  const scope = datasource.scope({ filters }, range);
+export function useMetrics(context: EditorContext, filters: Filter[] | undefined): Answer<Metric[]> {
+  const [{ datasource }, scope] = [context, context.scope({ filters })];
   return useAnswer(() => datasource.resources.metrics(scope), [datasource.uid, scope]);
 }
 
