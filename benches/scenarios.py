@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import dashboard
 import dashboard_promql
+import logs
 import requests_chart
 import steps
 import victoria
@@ -29,6 +30,8 @@ STEP_MS = 120_000
 HOUR_MS = 3_600_000
 MEMORY_MIB = 300
 STEPS_MEMORY_MIB = 400
+# The default of the setting memoryMiB.
+QUERY_MEMORY_MIB = 1024
 TIMEOUT_SECONDS = 1
 # How long a query may go on after its timeout.
 OVERRUN_SECONDS = 1
@@ -230,6 +233,22 @@ def exact_chart(benchmark: Benchmark) -> Iterator[Figure]:
     yield Figure(f"{title}, peak resident memory", Measured(peak_mib), "MiB")
 
 
+def log_of_a_job(benchmark: Benchmark) -> Iterator[Figure]:
+    root, ours, theirs, peak_mib = logs.store(benchmark.cache), [], [], 0.0
+    for turn in range(1 + benchmark.runs):
+        jobs = [logs.job(6 * turn + nth) for nth in range(6)]
+        with launched(benchmark.plugin, root) as plugin:
+            shown = [logs.show(plugin, job) for job in jobs]
+            peak_mib = max(peak_mib, plugin.peak_mib())
+        ours.append([own.seconds for own in shown])
+        if "duckdb" in benchmark.rivals:
+            theirs.append(list(map(logs.DuckDb(root).seconds, jobs, shown)))
+    for what, part in [("first load", slice(1)), ("another job", slice(1, None))]:
+        own, rival = (median(median(visit[part]) for visit in side[1:]) if side else None for side in [ours, theirs])
+        yield Figure(f"A job's last lines and volume, {what}", Measured(own or 0), "s", "DuckDB", rival, faster=3)
+    yield Figure("A job's log, peak resident memory", Measured(peak_mib), "MiB", "limit", QUERY_MEMORY_MIB, at_most=1)
+
+
 def page(benchmark: Benchmark) -> Iterator[Figure]:
     session, duckdb = benchmark.day_session, benchmark.day_duckdb_seconds
     yield Figure("Six panels, first load", session.first_seconds, "s", "DuckDB", duckdb, faster=12)
@@ -335,6 +354,7 @@ SCENARIOS = {
     "serve": serve,
     "batch-chart": batch_chart,
     "requests": exact_chart,
+    "logs": log_of_a_job,
     "page": page,
     "refresh": refresh,
     "ten-days": ten_days,

@@ -62,6 +62,20 @@ class Finelog:
             self._call("WriteRows", namespace=table, arrowIpc=base64.b64encode(stream.getvalue()).decode())
         wait_for(lambda: self.count(table=table) == expected, f"{expected} rows in {table}")
 
+    def push_logs(self, key: str, lines: list[tuple[int, str]]) -> None:
+        """Appends a task's lines with their times, all as info, as Marin does. It waits until queries see them."""
+        expected = self.count(table="log") + len(lines)
+        shared = {"source": "stderr", "level": "LOG_LEVEL_INFO"}
+        entries: list[Any] = [{"timestamp": {"epochMs": ms}, "data": text, **shared} for ms, text in lines]
+        url = f"{self.address}/finelog.logging.LogService/PushLogs"
+        requests.post(url, json={"key": key, "entries": entries}, headers=self._headers, timeout=120).raise_for_status()
+        wait_for(lambda: self.count(table="log") == expected, f"{expected} lines")
+
+    def create(self, table: str, key: str, **columns: str) -> None:
+        """Each column has one of Finelog's types, such as `STRING`."""
+        listed = [{"name": name, "type": f"COLUMN_TYPE_{own}", "nullable": True} for name, own in columns.items()]
+        self._call("RegisterTable", namespace=table, schema={"columns": listed, "keyColumn": key})
+
     def compact(self, table: str = TABLE) -> None:
         body: dict[str, Any] = {"namespace": table, "force_compact_l0": True}
         requests.post(f"{self.address}/debug/maintain", json=body, timeout=120).raise_for_status()

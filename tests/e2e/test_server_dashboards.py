@@ -11,6 +11,8 @@ from proxy import Proxy
 from saved_queries import PAGES, Viewer, alert_rules, interpolate, panels, variables
 from segments import TABLE
 
+NODE_TABLE = "telemetry_v1.node_agent"
+
 
 @pytest.fixture(scope="module")
 def viewers(cli, module_finelog, tmp_path_factory):
@@ -19,6 +21,9 @@ def viewers(cli, module_finelog, tmp_path_factory):
     cli.ok("demo", demo)
     module_finelog.load(demo / TABLE)
     module_finelog.compact()
+    module_finelog.create_like_vllm(NODE_TABLE)
+    module_finelog.load(demo / NODE_TABLE, NODE_TABLE)
+    module_finelog.load(demo / "log", "log")
     (last,) = cli.query(demo, "SELECT MAX(timestamp_ms) AS ms FROM telemetry_v1")
     with Proxy(module_finelog.address) as proxy:
         # Without its deadline, a slow machine cannot make a query fall back to slices.
@@ -41,10 +46,10 @@ def in_order(rows):
 
 
 def has_value(row):
-    """Whether it holds a number, a setting or a variable's option. A time and labels alone draw nothing."""
+    """Whether it holds a number, a setting, a line or a variable's option. A time and labels alone draw nothing."""
     cells = [cell for column, cell in row.items() if column != "time"]
     option = row.get("value", row.get("job_id") if len(row) == 1 else None)
-    return bool(option or row.get("setting")) or any(isinstance(cell, int | float) for cell in cells)
+    return bool(option or row.get("setting") or row.get("body")) or any(isinstance(cell, int | float) for cell in cells)
 
 
 def compare(viewers, queries):
@@ -72,7 +77,13 @@ def test_a_dashboard(viewers, page):
     values = viewers[0].open(page)
     saved = [(each["name"], each["query"]) for each in variables(page) if each["type"] == "query"]
     saved += [(panel["title"], target) for panel in panels(page) for target in panel.get("targets", [])]
-    compare(viewers, [(title, interpolate(query, values)) for title, query in saved])
+    queries = [(title, interpolate(query, values)) for title, query in saved]
+    compare(viewers, [(title, query) for title, query in queries if query["queryType"] != "logs"])
+    # The last ten minutes have no warning.
+    whole = [replace(viewer, from_ms=viewer.to_ms - 3_600_000) for viewer in viewers]
+    for title, query in queries:
+        if query["queryType"] == "logs":
+            compare(whole, [(title, query)])
 
 
 def test_the_alert_rules(viewers):

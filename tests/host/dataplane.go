@@ -37,12 +37,15 @@ func CheckFrames(frames data.Frames) error {
 		return checkMulti(frames, checkTimeSeries)
 	case data.FrameTypeNumericMulti:
 		return checkMulti(frames, checkNumber)
-	case heatmapRows, data.FrameTypeTable, data.FrameTypeUnknown:
+	case heatmapRows, data.FrameTypeLogLines, data.FrameTypeTable, data.FrameTypeUnknown:
 		if len(frames) != 1 {
-			return fmt.Errorf("%d frames where a table or a heatmap has one", len(frames))
+			return fmt.Errorf("%d frames where a table, a log or a heatmap has one", len(frames))
 		}
 		if declared == heatmapRows {
 			return checkHeatmap(frames[0])
+		}
+		if declared == data.FrameTypeLogLines {
+			return checkLogLines(frames[0])
 		}
 		return nil
 	default:
@@ -140,6 +143,34 @@ func checkHeatmap(frame *data.Frame) error {
 		}
 	}
 	return checkTimes(frame.Fields[0])
+}
+
+func checkLogLines(frame *data.Frame) error {
+	for name, want := range map[string]data.FieldType{
+		"timestamp": data.FieldTypeTime, "body": data.FieldTypeString, "severity": data.FieldTypeString,
+		"id": data.FieldTypeString, "labels": data.FieldTypeJSON,
+	} {
+		if field, _ := frame.FieldByName(name); field == nil || field.Type() != want {
+			return fmt.Errorf("a log needs the field %s, of type %s", name, want)
+		}
+	}
+	times, _ := frame.FieldByName("timestamp")
+	ids, _ := frame.FieldByName("id")
+	labels, _ := frame.FieldByName("labels")
+	seen := map[any]bool{}
+	for row := range frame.Rows() {
+		if seen[ids.At(row)] {
+			return fmt.Errorf("two lines have the id %v", ids.At(row))
+		}
+		seen[ids.At(row)] = true
+		if row > 0 && !times.At(row).(time.Time).Before(times.At(row-1).(time.Time)) {
+			return fmt.Errorf("the line %v is not older than the one above it", ids.At(row))
+		}
+		if err := json.Unmarshal(labels.At(row).(json.RawMessage), &map[string]string{}); err != nil {
+			return fmt.Errorf("a line's labels: %w", err)
+		}
+	}
+	return nil
 }
 
 // HasData reports whether the frames hold any value besides times and nulls.

@@ -30,7 +30,9 @@ func TestEachAnswerDeclaresItsType(t *testing.T) {
 			Query{"queryType": "metric", "metric": "num_requests_running", "instant": true, "groupBy": []string{"job_id"}},
 			data.FrameTypeNumericMulti, 3,
 		},
-		"heatmap": {Query{"queryType": "metric", "metric": firstToken, "function": "heatmap"}, heatmapRows, 1},
+		"heatmap":    {Query{"queryType": "metric", "metric": firstToken, "function": "heatmap"}, heatmapRows, 1},
+		"log lines":  {Query{"queryType": "logs"}, data.FrameTypeLogLines, 1},
+		"log volume": {Query{"queryType": "logs", "volume": true}, data.FrameTypeTimeSeriesMulti, 3},
 		"unsorted SQL series": {
 			sqlSeries(`SELECT * FROM (VALUES (2000, 'a', 1, 2), (1000, 'a', 3, 4), (1000, 'b', 5, 6)) t("time", host, x, y)`),
 			data.FrameTypeTimeSeriesMulti, 4,
@@ -157,6 +159,7 @@ func TestCheckFramesRefusesBrokenFrames(t *testing.T) {
 		"long":             {typed(multi, times(1, 2), data.NewField("job", nil, []string{"a", "b"}), values("1"))},
 		"empty and full":   {typed(multi), good},
 		"two numbers":      {typed(data.FrameTypeNumericMulti, values("1"))},
+		"log without body": {typed(data.FrameTypeLogLines, times(1, 2))},
 		"unsorted buckets": {typed(heatmapRows, times(1, 2), values("10"), values("2"))},
 	} {
 		if CheckFrames(frames) == nil {
