@@ -58,9 +58,10 @@ def store(cache: Path) -> Path:
         draft = root.with_suffix(".draft")
         (draft / "log").mkdir(parents=True, exist_ok=True)
         for first in range(1, LINES, LINES // FILES):
-            lines = duckdb.sql(MAKE, params={"first": first, "end": first + LINES // FILES}).to_arrow_table()
+            lines = duckdb.sql(MAKE, params={"first": first, "end": first + LINES // FILES})
+            assert lines is not None
             path = draft / "log" / f"seg_L2_{first:019}.parquet"
-            pq.write_table(lines, path, **ENCODING)
+            pq.write_table(lines.to_arrow_table(), path, **ENCODING)
         shutil.move(draft, root)
     return root
 
