@@ -88,8 +88,9 @@ func TestASeriesCarriesItsLabelsUnitStepAndSQL(t *testing.T) {
 	if want := request.From.Truncate(5 * time.Minute); !want.Equal(first.(time.Time)) {
 		t.Errorf("the first point is at %v, want %v", first, want)
 	}
-	if !strings.Contains(frame.Meta.ExecutedQueryString, firstToken) {
-		t.Errorf("executed query %q", frame.Meta.ExecutedQueryString)
+	// This serve's single requests answer in place of its histogram.
+	if sql := frame.Meta.ExecutedQueryString; !strings.Contains(sql, "first_token_s") || !strings.Contains(sql, "FROM requests") {
+		t.Errorf("executed query %q", sql)
 	}
 }
 

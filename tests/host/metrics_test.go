@@ -25,7 +25,8 @@ func TestMetricsAddUpTheInspectorsStatistics(t *testing.T) {
 	if cold["Bytes read"] == 0 || cold["Cache misses"] == 0 || cold["Segments in range"] == 0 || cold["Time in the backend"] == 0 {
 		t.Errorf("the first run has %v", cold)
 	}
-	if warm["Bytes read"] != 0 || warm["Cache misses"] != 0 || warm["Cache hits"] != cold["Cache misses"] {
+	lookups := cold["Cache hits"] + cold["Cache misses"]
+	if warm["Bytes read"] != 0 || warm["Cache misses"] != 0 || warm["Cache hits"] != lookups {
 		t.Errorf("the second run has %v after %v", warm, cold)
 	}
 	ask(t, plugin, lastHour(sqlTable("SELEC")))
