@@ -67,17 +67,20 @@ test('suggested values follow the other filters, and a half-made filter is not s
   expect(query.filters).toEqual(filters);
 });
 
-for (const selection of [
-  { metric: FIRST_TOKEN, function: 'quantile', quantiles: [0.5, 0.99], legend: 'p{{percentile}}' },
-  { metric: 'generation_tokens_total', function: 'rate', groupBy: ['replica'] },
-  { metric: 'kv_cache_usage_perc', function: 'max', instant: true },
-]) {
-  test(`the generated SQL of ${selection.function} gives the builder's answer`, async ({ page }) => {
+const QUANTILES = { metric: FIRST_TOKEN, function: 'quantile', quantiles: [0.5, 0.99], legend: 'p{{percentile}}' };
+
+for (const [source, selection] of Object.entries({
+  first_token_s: QUANTILES,
+  [FIRST_TOKEN]: { ...QUANTILES, basis: 'buckets' },
+  generation_tokens_total: { metric: 'generation_tokens_total', function: 'rate', groupBy: ['replica'] },
+  kv_cache_usage_perc: { metric: 'kv_cache_usage_perc', function: 'max', instant: true },
+})) {
+  test(`the generated SQL of ${selection.function} on ${source} gives the builder's answer`, async ({ page }) => {
     const range = { from: String(Date.now() - 1_800_000), to: String(Date.now() - 60_000) };
     const start = new URLSearchParams({ ...range, query: JSON.stringify({ ...selection, filters: CHAT }) });
     const built = await sent(page, () => page.goto(`/explore?${start}`));
     await page.getByRole('button', { name: 'Generated SQL' }).click();
-    await expect(page.getByLabel('Generated SQL')).toContainText(selection.metric);
+    await expect(page.getByLabel('Generated SQL')).toContainText(source);
 
     const edited = await sent(page, () => page.getByRole('button', { name: 'Edit as SQL' }).click());
     const looks = ({ frames }) =>

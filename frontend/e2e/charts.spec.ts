@@ -54,7 +54,8 @@ test('a summary is compared with a baseline, by keyboard', async ({ page }) => {
 });
 
 test('a latency is exact by itself, and an estimate once the basis is buckets', async ({ page }) => {
-  const query = { metric: 'e2e_request_latency_seconds', quantiles: [0.5], instant: true, legend: '{{bounds}}' };
+  // A single number is shown without its legend.
+  const query = { metric: 'e2e_request_latency_seconds', quantiles: [0.5, 0.9], instant: true, legend: '{{bounds}}' };
   await explore(page, { queryType: 'metric', ...query, filters: CHAT });
   await expect(panel(page, 'Result')).toContainText('exact');
   await page.getByRole('radio', { name: 'Buckets' }).click();

@@ -64,7 +64,9 @@ test('Escape, and Tab through an open list, change nothing', async ({ page }) =>
   await combobox(page, 'Across series').click();
   await expect(page.getByRole('option')).toHaveCount(4);
   await page.keyboard.press('Tab');
-  await expect(combobox(page, 'Label')).toBeFocused();
+  // The next box has a tooltip, which takes the focus first.
+  await page.keyboard.press('Tab');
+  await expect(combobox(page, 'Table')).toBeFocused();
   const { query } = await sent(page, () => page.getByRole('button', { name: 'Run query' }).click());
   expect(query).toMatchObject(FILLED);
 });

@@ -68,7 +68,8 @@ test('SQL with a metric table, and then a diagnosis', async ({ page }) => {
 
   await switchMode(page, 'SQL', 'Chart');
   await switchMode(page, 'Chart', 'Summary');
-  await switchMode(page, 'Summary', 'Diagnose');
+  await switchMode(page, 'Summary', 'Logs');
+  await switchMode(page, 'Logs', 'Diagnose');
   await expect(cells(page).filter({ hasText: /KV/ }).first()).toBeVisible();
 });
 

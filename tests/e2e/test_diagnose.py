@@ -30,7 +30,7 @@ def demo(cli, tmp_path_factory):
 def test_the_demo_shows_its_troubles(cli, demo):
     findings, _ = diagnose(cli, demo, "/demo/chat")
     assert names(findings) == ["kv_cache_bound", "restarts", "telemetry_gaps"]
-    assert list(findings[0]) == ["finding", "severity", "from", "to", "evidence", "advice", "job_id"]
+    assert list(findings[0]) == ["finding", "severity", "from", "to", "evidence", "advice", "job_id", "replica"]
     assert "replica 1/e0" in findings[1]["evidence"]
     assert "replica 2/e0" in findings[2]["evidence"]
 

@@ -98,7 +98,7 @@ class TestRealCaptures:
             assert with_data == {"Findings", "Peak KV cache", "Request Status", "Kvcache usage percent"}
         else:
             # There is no log, and Ray lists no counter of preemptions before the first.
-            assert replies.keys() - with_data == {"Batch Size by Batch ID", "Preemptions"}
+            assert replies.keys() - with_data == {"Batch Size by Batch ID", "Warnings and errors", "Preemptions"}
 
     @pytest.mark.parametrize("named", [True, False])
     def test_a_ray_engine_has_one_prefill_speed(self, cli, shared, store, save, tmp_path, named):

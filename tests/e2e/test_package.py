@@ -69,7 +69,8 @@ def test_it_holds_all_that_its_manifest_names(cli, archive, installed, binary):
 
 
 def test_grafanas_libraries_accept_the_unpacked_binary(binary):
-    line = ["go", "-C", CHECKOUT / "tests/host", "test", "-count=1", "-timeout", "30m", "./..."]
+    # `make e2e` has run the load test on the same program, with the machine to itself.
+    line = ["go", "-C", CHECKOUT / "tests/host", "test", "-count=1", "-short", "-timeout", "30m", "./..."]
     done = subprocess.run(line, capture_output=True, text=True, env={**os.environ, "FINELOG_BINARY": str(binary)})
     assert done.returncode == 0, done.stdout + done.stderr
 
