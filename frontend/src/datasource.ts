@@ -4,6 +4,7 @@ import {
   type DataFrame,
   type DataQueryRequest,
   type DataQueryResponse,
+  type DataSourceApi,
   type DataSourceGetTagKeysOptions,
   type DataSourceGetTagValuesOptions,
   type DataSourceInstanceSettings,
@@ -20,14 +21,16 @@ import {
   type TimeRange,
 } from '@grafana/data';
 import { DataSourceWithBackend, getTemplateSrv } from '@grafana/runtime';
+import type { DataQuery } from '@grafana/schema';
 import { lastValueFrom, map, type Observable } from 'rxjs';
 import { AnnotationEditor } from './editors/AnnotationEditor';
 import { withLogLinks } from './findingLinks';
 import { fromAdHocFilter, interpolateQuery } from './interpolation';
 import { contextOf } from './logContext';
 import { narrowed, volumeOf, withSearchWords } from './logs';
-import { toAnnotations } from './marks';
-import { isRunnable, type MetricSelection, type Query, type SavedQuery } from './query';
+import { seriesToAnnotations, toAnnotations } from './marks';
+import { fromPrometheus } from './promql/imported';
+import { isRunnable, type ListSelection, type Query, type SavedQuery } from './query';
 import { Resources, type Scope } from './resources';
 import { prepareAnnotation, readQuery } from './savedQuery';
 import type { Settings } from './settings';
@@ -56,10 +59,17 @@ export class DataSource
       return super.query(request).pipe(map((response) => ({ ...response, data: response.data.map(complete) })));
     }
     const [query] = request.targets.map(readQuery);
-    const isReadyMade = query?.queryType === 'diagnose' || query?.queryType === 'chart';
+    const marksOf = (data: DataFrame[]) => {
+      if (query?.queryType === 'promql') {
+        return [seriesToAnnotations(data)];
+      }
+      return query?.queryType === 'diagnose' || query?.queryType === 'chart' ? data.map(toAnnotations) : data;
+    };
+    // PromQL's marks are made from time series, which is the default format.
+    const targets = request.targets.map((target) => ({ ...target, resultFormat: undefined }));
     return super
-      .query({ ...request, filters: request.filters ?? this.adHocFilters() })
-      .pipe(map((response) => (isReadyMade ? { ...response, data: response.data.map(toAnnotations) } : response)));
+      .query({ ...request, targets, filters: request.filters ?? this.adHocFilters() })
+      .pipe(map((response) => ({ ...response, data: marksOf(response.data) })));
   }
 
   /** Adds to an answer what only a browser has use for. */
@@ -94,6 +104,18 @@ export class DataSource
     return narrowed(readQuery(saved), action);
   }
 
+  /** Keeps a panel's PromQL, and the expressions on it, when its data source changes from Prometheus to this one. */
+  override async importQueries(queries: DataQuery[], origin: DataSourceApi): Promise<SavedQuery[]> {
+    if (!origin.type.includes('prometheus')) {
+      return [];
+    }
+    return queries.map((query) =>
+      query.datasource?.type === '__expr__'
+        ? (query as SavedQuery)
+        : { ...fromPrometheus(query), datasource: this.getRef() },
+    );
+  }
+
   /** The dashboard's ad hoc filters for this data source. Not every Grafana passes them to an annotation's query. */
   private adHocFilters(): AdHocVariableFilter[] {
     const templates = getTemplateSrv();
@@ -114,6 +136,8 @@ export class DataSource
         return query.function ? `${query.function}(${query.metric ?? ''})` : (query.metric ?? '');
       case 'sql':
         return query.rawSql ?? '';
+      case 'promql':
+        return query.expr ?? '';
       case 'chart':
         return `chart(${query.chart ?? ''})`;
       case 'logs':
@@ -132,19 +156,23 @@ export class DataSource
   }
 
   override async getTagKeys(options?: DataSourceGetTagKeysOptions<SavedQuery>): Promise<MetricFindValue[]> {
-    const keys = await this.resources.labels(adHocScope(options));
+    const scope = adHocScope(options);
+    const keys = await (isAllPromql(options) ? this.resources.promqlLabels(scope) : this.resources.labels(scope));
     return keys.map((text) => ({ text }));
   }
 
   override async getTagValues(options: DataSourceGetTagValuesOptions<SavedQuery>): Promise<MetricFindValue[]> {
-    const values = await this.resources.labelValues(options.key, adHocScope(options));
+    const [{ key }, scope] = [options, adHocScope(options)];
+    const values = await (isAllPromql(options)
+      ? this.resources.promqlLabelValues(key, scope)
+      : this.resources.labelValues(key, scope));
     return values.map((text) => ({ text }));
   }
 
   /** The scope of an editor's lists, with the dashboard's variables at their present values. */
-  scope({ metric, filters }: MetricSelection, range: TimeRange, table?: string): Scope {
-    const query = this.applyTemplateVariables({ refId: '', table, metric, filters }, {});
-    return { range, table: query.table, metric: query.metric, filters: query.filters };
+  scope({ metric, filters, match }: ListSelection, range: TimeRange, table?: string): Scope {
+    const query = this.applyTemplateVariables({ refId: '', table, metric, filters, expr: match }, {});
+    return { range, table: query.table, metric: query.metric, filters: query.filters, match: query.expr };
   }
 
   /** The dashboard's variables as they are written in a query, such as `$job`. */
@@ -154,6 +182,11 @@ export class DataSource
       .filter(({ type }) => type !== 'adhoc' && type !== 'datasource')
       .map(({ name }) => `$${name}`);
   }
+}
+
+/** PromQL has labels of its own, such as `job` and `instance`. A filter on one would empty a query of another type. */
+function isAllPromql({ queries = [] }: Pick<DataSourceGetTagKeysOptions<SavedQuery>, 'queries'> = {}): boolean {
+  return queries.length > 0 && queries.every((saved) => readQuery(saved).queryType === 'promql');
 }
 
 function adHocScope(options?: DataSourceGetTagKeysOptions<SavedQuery>): Scope {

@@ -1,4 +1,4 @@
-// The queries that the editors offer: the help's runnable examples, and what an empty SQL editor starts with.
+// The queries that the editors offer: the help's runnable examples, and what an empty code editor starts with.
 import { computationOf } from './metrics';
 import type { Query } from './query';
 
@@ -82,6 +82,56 @@ ORDER BY time`,
   },
 ];
 
+/** What an empty PromQL editor starts with. */
+export const STARTING_PROMQL = 'sum by (job) (rate(vllm:generation_tokens_total[$__rate_interval]))';
+
+export const PROMQL_EXAMPLES: Example[] = [
+  {
+    title: 'Tokens per second, by job',
+    explanation: 'The rate of a counter. Take the rate first and the sum second, so that restarts are taken care of.',
+    query: { queryType: 'promql', expr: STARTING_PROMQL, legend: '{{job}}' },
+  },
+  {
+    title: 'First-token latency, p99',
+    explanation: 'A percentile of a histogram. The sum has to keep the label le.',
+    query: {
+      queryType: 'promql',
+      expr: `histogram_quantile(0.99,
+  sum by (le, model_name) (rate(vllm:time_to_first_token_seconds_bucket[$__rate_interval])))`,
+      legend: '{{model_name}}',
+    },
+  },
+  {
+    title: 'Prefix cache hit rate',
+    explanation: 'A ratio of two counters. Series with the same labels are divided.',
+    query: {
+      queryType: 'promql',
+      expr: `sum by (job) (rate(vllm:prefix_cache_hits_total[$__rate_interval]))
+/ sum by (job) (rate(vllm:prefix_cache_queries_total[$__rate_interval]))`,
+      legend: '{{job}}',
+    },
+  },
+  {
+    title: 'Request latency as a heatmap',
+    explanation: 'The requests in each bucket. Show it in a Heatmap panel.',
+    query: {
+      queryType: 'promql',
+      expr: 'sum by (le) (increase(vllm:e2e_request_latency_seconds_bucket[$__rate_interval]))',
+      resultFormat: 'heatmap',
+    },
+  },
+  {
+    title: 'The fullest KV caches',
+    explanation: "An instant query over $__range gives each replica's peak in the whole time range.",
+    query: {
+      queryType: 'promql',
+      expr: 'topk(5, max by (job, instance) (max_over_time(vllm:kv_cache_usage_perc[$__range])))',
+      instant: true,
+      resultFormat: 'table',
+    },
+  },
+];
+
 /** What an empty SQL editor starts with: the right way to read a counter. */
 export const STARTING_SQL = `SELECT $__timeGroup(timestamp_ms, 5m) AS "time", job_id, SUM(delta) AS tokens
 FROM telemetry_deltas
@@ -101,12 +151,13 @@ function workOf(query: Omit<Query, 'refId'>): string {
     query.search,
     query.regex,
     query.rawSql?.trim() || undefined,
+    query.expr === STARTING_PROMQL ? undefined : query.expr?.trim() || undefined,
   ]);
 }
 
 /** Whether the query holds more than its filters and something that the editors offered. */
 export function holdsOwnWork(query: Query): boolean {
-  const offered = [{}, { rawSql: STARTING_SQL }, ...EXAMPLES.map((example) => example.query)];
+  const offered = [{}, { rawSql: STARTING_SQL }, ...[...EXAMPLES, ...PROMQL_EXAMPLES].map((example) => example.query)];
   return offered.every((other) => workOf({ queryType: query.queryType, ...other }) !== workOf(query));
 }
 
@@ -114,3 +165,5 @@ export const STARTING_VARIABLE_SQL = `SELECT DISTINCT job_id
 FROM telemetry_deltas
 WHERE name = 'num_requests_running'
 ORDER BY job_id`;
+
+export const STARTING_VARIABLE_PROMQL = 'label_values(vllm:num_requests_running, model_name)';

@@ -1,44 +1,16 @@
 // Puts dashboard variables into a query so that their values stay data, whatever characters they hold.
 import { toThreshold } from './metrics';
+import { interpolatePromql } from './promql/interpolation';
 import { ALL, type Filter, type MetricSelection, type Query, takesList, takesPattern, valuesOf } from './query';
+import { escapeInPattern, mapReferences, REFERENCE, type Replace, resolve } from './references';
 import type { NumberOrText } from './saved.generated';
 import { quoteIdentifier, quoteLiteral, type Span, spans } from './sql/spans';
-
-type Formatter = (value: unknown, variable?: { multi?: boolean; includeAll?: boolean }) => string;
-
-/** Grafana's `TemplateSrv.replace`, with the scoped variables already bound. */
-export type Replace = (text: string, format: Formatter) => string;
-
-interface Resolved {
-  values: string[];
-  /** Whether the variable can hold several values, even if it now holds one. */
-  multi: boolean;
-  /** Text that Grafana has already formatted: an explicit format, a custom All value or an unknown name. */
-  verbatim: boolean;
-}
-
-const REFERENCE = /(\$\w+|\$\{[^}]+\}|\[\[\w+(?::\w+)?\]\])/;
 
 /** Grafana would expand these, but alert rules can't, so both leave them to the backend. */
 const INTERVAL = /^\$\{?(__interval(?:_ms)?)\}?$/;
 
 /** These formats escape with backslashes, which this dialect reads as ordinary characters. */
 const QUOTING_FORMAT = /:(sqlstring|singlequote|doublequote)\}$/;
-
-function resolve(reference: string, replace: Replace): Resolved {
-  let resolved: Resolved | undefined;
-  const text = replace(reference, (value, variable) => {
-    const multi = Array.isArray(value) || Boolean(variable?.multi || variable?.includeAll);
-    resolved = { values: [value].flat().map(String), multi, verbatim: false };
-    return '';
-  });
-  return resolved ?? { values: [text], multi: false, verbatim: true };
-}
-
-/** Rewrites each reference once, so that a value which looks like a reference is never expanded. */
-function mapReferences(text: string, rewrite: (reference: string) => string): string {
-  return text.replace(new RegExp(REFERENCE, 'g'), rewrite);
-}
 
 /** One text for each combination of the values of the variables in `text`. */
 function expand(text: string, replace: Replace): string[] {
@@ -53,10 +25,6 @@ function expand(text: string, replace: Replace): string[] {
 
 function interpolateText(text: string | undefined, replace: Replace): string | undefined {
   return text && mapReferences(text, (reference) => resolve(reference, replace).values.join(', '));
-}
-
-export function escapeInPattern(text: string): string {
-  return text.replace(/[\\.+*?()|[\]{}^$]/g, '\\$&');
 }
 
 /** The regex that matches what `value` equals. Its variables stay variables. */
@@ -180,6 +148,8 @@ export function interpolateQuery(query: Query, replace: Replace, adHocFilters: F
     firstTokenLimit: interpolateThreshold(query.firstTokenLimit, replace),
     perTokenLimit: interpolateThreshold(query.perTokenLimit, replace),
     rawSql: query.rawSql && interpolateSql(query.rawSql, replace),
+    expr: query.expr && interpolatePromql(query.expr, replace),
+    minStep: interpolateText(query.minStep?.toString(), replace),
     with:
       query.with &&
       Object.fromEntries(

@@ -1,7 +1,7 @@
 // What Explore asks about a log beside its lines: their volume, what to highlight, and what a click narrows them to.
 import type { DataFrame, QueryFixAction } from '@grafana/data';
-import { escapeInPattern } from './interpolation';
 import type { Query } from './query';
+import { escapeInPattern } from './references';
 
 /** The query that counts the lines of `query` in each step, if it lists any. */
 export function volumeOf(query: Query): Query | undefined {

@@ -8,12 +8,21 @@ import type {
   SavedLabelValues,
   SavedLogs,
   SavedMetric,
+  SavedPromql,
   SavedSql,
   SavedSummary,
 } from './saved.generated';
 
 export { ALL, DEFAULT_LINES, MEASURES, OPERATORS, REQUEST_HISTOGRAMS } from './saved.generated';
-export type { Aggregation, Basis, ChartName, MetricFunction, QueryType, SqlFormat } from './saved.generated';
+export type {
+  Aggregation,
+  Basis,
+  ChartName,
+  MetricFunction,
+  PromqlFormat,
+  QueryType,
+  SqlFormat,
+} from './saved.generated';
 
 /** `Saved` with some fields narrowed. It is a type error to name a field that `Saved` lacks, or to widen one. */
 type Narrowed<Saved, Fields extends { [Name in keyof Fields]: Name extends keyof Saved ? Saved[Name] : never }> = Omit<
@@ -30,6 +39,7 @@ export type SavedQuery = Omit<DataQuery, keyof SavedEnvelope> &
   SavedEnvelope &
   SavedMetric &
   SavedSql &
+  SavedPromql &
   SavedChart &
   SavedSummary &
   SavedLogs &
@@ -40,6 +50,9 @@ export type Filter = Narrowed<SavedFilter, { operator: string; value?: string; v
 
 /** What the builder edits: a whole metric query, or one of a SQL query's `with` tables. */
 export type MetricSelection = Narrowed<SavedMetric, { filters?: Filter[] }>;
+
+/** What narrows an editor's lists. `match` is a PromQL selector. */
+export type ListSelection = Pick<MetricSelection, 'metric' | 'filters'> & { match?: string };
 
 /** A query that has been read: its type is decided, no field is null, and its filters have operators and hold text. */
 export type Query = Narrowed<
@@ -74,6 +87,8 @@ export function isRunnable(query: Query): boolean {
       return Boolean(query.metric);
     case 'sql':
       return Boolean(query.rawSql?.trim());
+    case 'promql':
+      return Boolean(query.expr?.trim());
     case 'chart':
       if (query.chart?.startsWith('goodput')) {
         return (query.firstTokenLimit ?? query.perTokenLimit) !== undefined;

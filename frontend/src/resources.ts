@@ -17,6 +17,17 @@ export interface GeneratedSql {
   format: SqlFormat;
 }
 
+export interface PromqlMetric {
+  name: string;
+  type: string;
+  help: string;
+}
+
+export interface PromqlFunction {
+  name: string;
+  signature: string;
+}
+
 /** What a list is limited to. Variables have already been replaced. */
 export interface Scope {
   range: TimeRange;
@@ -24,6 +35,8 @@ export interface Scope {
   table?: string;
   metric?: string;
   filters?: Filter[];
+  /** A PromQL selector, for the lists of PromQL. */
+  match?: string;
 }
 
 /** Sends a GET, or a POST if there is a body. */
@@ -58,6 +71,22 @@ export class Resources {
     return this.ask('label-values', { ...body(scope), key });
   }
 
+  promqlFunctions({ range }: Scope): Promise<PromqlFunction[]> {
+    return this.ask('promql/functions', body({ range }));
+  }
+
+  promqlMetrics(scope: Scope): Promise<PromqlMetric[]> {
+    return this.ask('promql/metrics', body(scope));
+  }
+
+  promqlLabels(scope: Scope): Promise<string[]> {
+    return this.ask('promql/labels', body(scope));
+  }
+
+  promqlLabelValues(key: string, scope: Scope): Promise<string[]> {
+    return this.ask('promql/label-values', { ...body(scope), key });
+  }
+
   schema(): Promise<Schema> {
     return this.ask('schema');
   }
@@ -86,8 +115,8 @@ export class Resources {
   }
 }
 
-function body({ range, table, metric, filters = [] }: Scope): object {
-  return { from: range.from.valueOf(), to: range.to.valueOf(), table, metric: metric || undefined, filters };
+function body({ range, table, metric, filters = [], match }: Scope): object {
+  return { from: range.from.valueOf(), to: range.to.valueOf(), table, metric: metric || undefined, filters, match };
 }
 
 /** Grafana rejects with a plain object that holds the backend's answer in `data`. */

@@ -1,7 +1,7 @@
 // What the backend accepts as saved queries and settings.
 // `make generate` writes this file from crates/engine/src/saved. Do not edit it.
 
-export type QueryType = "metric" | "sql" | "chart" | "summary" | "logs" | "diagnose" | "label_values" | "metric_names";
+export type QueryType = "metric" | "sql" | "promql" | "chart" | "summary" | "logs" | "diagnose" | "label_values" | "metric_names";
 
 export type MetricFunction = "rate" | "increase" | "total" | "lifetime" | "avg" | "min" | "max" | "last" | "quantile" | "mean" | "share_below" | "heatmap";
 
@@ -10,6 +10,8 @@ export type Aggregation = "sum" | "avg" | "min" | "max";
 export type Basis = "auto" | "buckets" | "requests";
 
 export type SqlFormat = "table" | "time_series";
+
+export type PromqlFormat = "time_series" | "table" | "heatmap";
 
 export type ChartName = "batch_size" | "request_status" | "kv_cache" | "first_token_latency" | "prefill_speed" | "decode_speed" | "request_latency" | "mean_batch_size" | "token_throughput" | "settings" | "stalled" | "restarts" | "gaps" | "since_start" | "slowest_requests" | "latency_by_time" | "latency_by_prompt" | "latency_by_output" | "goodput_share" | "goodput_rate" | "concurrency" | "outside_engine";
 
@@ -22,6 +24,8 @@ export type SavedFilter = { key: string, operator?: string, value?: NumberOrText
 export type SavedMetric = { metric?: string, function?: MetricFunction, aggregation?: Aggregation, quantiles?: Array<number>, threshold?: NumberOrText, bounds?: boolean, basis?: Basis, cumulative?: boolean, filters?: Array<SavedFilter>, groupBy?: Array<string>, instant?: boolean, legend?: string, };
 
 export type SavedSql = { rawSql?: string, format?: SqlFormat, legend?: string, with?: { [key in string]: SavedMetric }, origin?: SavedMetric, };
+
+export type SavedPromql = { expr?: string, instant?: boolean, legend?: string, resultFormat?: PromqlFormat, minStep?: string, };
 
 export type SavedChart = { chart?: ChartName, baseline?: NumberOrText, basis?: Basis, instant?: boolean, firstTokenLimit?: NumberOrText, perTokenLimit?: NumberOrText, };
 

@@ -107,3 +107,10 @@ test('preparing an annotation again gives the same object', () => {
     assert.equal(prepareAnnotation(prepared), prepared);
   }
 });
+
+test('a variable or an annotation with an expression and no type is PromQL', () => {
+  const expr = ' label_values (up, job)';
+  assert.deepEqual(readVariableQuery(expr), { refId: 'variable', queryType: 'promql', expr });
+  assert.deepEqual(readVariableQuery({ expr }), { refId: 'variable', queryType: 'promql', expr });
+  assert.deepEqual(readAnnotationQuery({ expr: 'up' }), { refId: 'Anno', queryType: 'promql', expr: 'up' });
+});

@@ -1,5 +1,6 @@
 // Reads saved queries and decides their types. People also write them by hand, in any form that the backend accepts.
 import type { AnnotationQuery } from '@grafana/data';
+import { VARIABLE_FUNCTIONS } from './promql/words';
 import type { Filter, MetricSelection, Query, QueryType, SavedQuery } from './query';
 import type { SavedFilter, SavedMetric } from './saved.generated';
 
@@ -23,17 +24,18 @@ export function readVariableQuery(saved: Partial<SavedQuery> | string | null | u
   return readQuery({
     ...query,
     refId: query.refId || 'variable',
-    queryType: query.queryType || (hasSql(query) ? 'sql' : 'label_values'),
+    queryType: query.queryType || (hasSql(query) ? 'sql' : query.expr ? 'promql' : 'label_values'),
   });
 }
 
 /** Reads an annotation's query. One that names nothing to run is new, and starts as the Restarts preset. */
 export function readAnnotationQuery(saved: Partial<SavedQuery> | null | undefined): Query {
   const refId = saved?.refId || 'Anno';
-  if (!saved || !(saved.queryType || hasSql(saved) || saved.metric)) {
+  if (!saved || !(saved.queryType || hasSql(saved) || saved.metric || saved.expr)) {
     return readQuery({ ...saved, refId, queryType: 'chart', chart: 'restarts' });
   }
-  return readQuery({ ...saved, refId, queryType: saved.queryType || (hasSql(saved) ? 'sql' : 'metric') });
+  const queryType = saved.queryType || (hasSql(saved) ? 'sql' : saved.metric ? 'metric' : 'promql');
+  return readQuery({ ...saved, refId, queryType });
 }
 
 /**
@@ -50,12 +52,18 @@ export function prepareAnnotation(annotation: AnnotationQuery<SavedQuery>): Anno
 }
 
 /** This is the backend's rule. Both are tested on the examples in tests/saved/query-types.json. */
-function typeOf({ queryType, rawSql, metric }: SavedQuery): QueryType {
-  return queryType || (rawSql !== undefined && metric === undefined ? 'sql' : 'metric');
+function typeOf({ queryType, rawSql, metric, expr }: SavedQuery): QueryType {
+  if (queryType || metric !== undefined) {
+    return queryType || 'metric';
+  }
+  return rawSql !== undefined ? 'sql' : expr !== undefined ? 'promql' : 'metric';
 }
 
-function fromText(rawSql: string): Partial<SavedQuery> {
-  return hasSql({ rawSql }) ? { format: 'table', rawSql } : {};
+function fromText(text: string): Partial<SavedQuery> {
+  if (Object.keys(VARIABLE_FUNCTIONS).includes(/^\s*(\w+)\s*\(/.exec(text)?.[1] ?? '')) {
+    return { expr: text };
+  }
+  return hasSql({ rawSql: text }) ? { format: 'table', rawSql: text } : {};
 }
 
 function hasSql({ rawSql }: Partial<SavedQuery>): boolean {

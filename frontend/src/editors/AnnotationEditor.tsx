@@ -1,4 +1,4 @@
-// The editor of an annotation's query: a ready-made one, or SQL of the user's own.
+// The editor of an annotation's query: a ready-made one, or SQL or PromQL of the user's own.
 import type { QueryEditorProps } from '@grafana/data';
 import { RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
@@ -10,6 +10,7 @@ import { ConfirmReplacement } from './ConfirmReplacement';
 import { useEditorContext } from './context';
 import { FilterList } from './FilterList';
 import { Note, Row } from './layout';
+import { PromqlEditor } from './PromqlEditor';
 import { SqlEditor } from './SqlEditor';
 
 interface Preset {
@@ -35,11 +36,13 @@ const PRESETS: Preset[] = [
     query: { queryType: 'diagnose', chart: undefined },
   },
 ];
-const CHOICES = [...PRESETS.map(({ label }) => label), 'SQL'].map((label) => ({ label, value: label }));
+const CHOICES = [...PRESETS.map(({ label }) => label), 'SQL', 'PromQL'].map((label) => ({ label, value: label }));
 
 const FIRST_SQL = `SELECT timestamp_ms AS "time", concat(delta, ' preemptions') AS text
 FROM telemetry_deltas
 WHERE name = 'num_preemptions_total' AND delta > 0`;
+
+const FIRST_PROMQL = 'sum by (job) (increase(vllm:num_preemptions_total[$__rate_interval])) > 0';
 
 export function AnnotationEditor({
   datasource,
@@ -55,6 +58,7 @@ export function AnnotationEditor({
     ({ query: { queryType, chart } }) => queryType === query.queryType && (!chart || chart === query.chart),
   );
   const shown = showsSql ? undefined : preset;
+  const language = query.queryType === 'promql' ? 'PromQL' : 'SQL';
 
   const adopt = (chosen: Preset) => {
     setShowsSql(false);
@@ -63,7 +67,10 @@ export function AnnotationEditor({
   };
   const choose = (label: string) => {
     const chosen = PRESETS.find((other) => other.label === label);
-    if (chosen === undefined) {
+    if (label === 'PromQL') {
+      setShowsSql(false);
+      onChange({ ...query, queryType: 'promql', chart: undefined, expr: query.expr ?? FIRST_PROMQL });
+    } else if (chosen === undefined) {
       setShowsSql(true);
       onChange({ ...query, queryType: 'sql', format: 'table', chart: undefined, rawSql: query.rawSql ?? FIRST_SQL });
     } else if (preset || !query.rawSql?.trim() || query.rawSql === FIRST_SQL) {
@@ -76,9 +83,9 @@ export function AnnotationEditor({
   return (
     <Stack direction="column" gap={0.5}>
       <div>
-        <RadioButtonGroup size="sm" options={CHOICES} value={shown?.label ?? 'SQL'} onChange={choose} />
+        <RadioButtonGroup size="sm" options={CHOICES} value={shown?.label ?? language} onChange={choose} />
       </div>
-      {shown ? (
+      {shown && (
         <Row>
           <FilterList
             context={context}
@@ -87,7 +94,14 @@ export function AnnotationEditor({
           />
           <Note>{shown.note}</Note>
         </Row>
-      ) : (
+      )}
+      {language === 'PromQL' && (
+        <>
+          <PromqlEditor context={context} query={query} purpose="annotation" onChange={(next) => onChange(next)} />
+          <Note>Marks the times at which a series has a value other than 0. The legend is the text.</Note>
+        </>
+      )}
+      {!shown && language === 'SQL' && (
         <>
           <SqlEditor context={context} query={query} tableOnly onChange={(next) => onChange(next)} />
           <Note>Return the columns time and text, and if you like timeEnd, title and tags.</Note>

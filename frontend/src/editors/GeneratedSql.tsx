@@ -3,7 +3,7 @@ import { Button, ClipboardButton, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
 import type { Query } from '../query';
 import type { EditorContext } from './context';
-import { Note, Row, SqlListing } from './layout';
+import { CodeListing, Note, Row } from './layout';
 import { useAnswer } from './useAnswer';
 
 interface Props {
@@ -49,7 +49,7 @@ function Listing({ context: { datasource, range }, query, intervalMs }: Omit<Pro
   }
   return (
     <>
-      <SqlListing sql={value.sql} label="Generated SQL" />
+      <CodeListing code={value.sql} label="Generated SQL" />
       {Boolean(sent.filters?.length) && <Note>The label filters restrict the rows that this SQL reads.</Note>}
       <ClipboardButton variant="secondary" size="sm" icon="copy" type="button" getText={() => value.portable}>
         Copy for finelog query

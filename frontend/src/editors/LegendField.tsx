@@ -7,13 +7,14 @@ const HELP =
   'Names each series. {{label}} is the value of a label, {{percentile}} is 99 for the 0.99 quantile, and {{metric}} is the metric.';
 
 interface Props {
+  tooltip?: string;
   legend: string | undefined;
   onChange: (legend: string | undefined) => void;
 }
 
-export function LegendField({ legend, onChange }: Props) {
+export function LegendField({ tooltip = HELP, legend, onChange }: Props) {
   return (
-    <Labelled label="Legend" tooltip={HELP}>
+    <Labelled label="Legend" tooltip={tooltip}>
       {(id) => (
         <TextInput
           id={id}

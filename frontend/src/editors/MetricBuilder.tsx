@@ -1,5 +1,5 @@
 // The builder: a metric, a function that suits it, that function's options, filters and groups.
-import { type ComboboxOption, RadioButtonGroup, Switch } from '@grafana/ui';
+import { type ComboboxOption, Switch } from '@grafana/ui';
 import React, { type ReactNode, useState } from 'react';
 import { option } from '../choices';
 import {
@@ -23,6 +23,7 @@ import { LegendField } from './LegendField';
 import { describe, MetricPicker } from './MetricPicker';
 import { MultiChoice } from './MultiChoice';
 import { NumberField } from './NumberField';
+import { TypeField } from './TypeField';
 
 const AGGREGATIONS: Record<Aggregation, string> = {
   sum: 'Total of all series',
@@ -120,19 +121,11 @@ export function MetricBuilder<T extends MetricSelection>({
             )}
           </Labelled>
           {hasLegend && <LegendField legend={selection.legend} onChange={(legend) => set({ legend })} />}
-          <Labelled
-            label="Type"
+          <TypeField
             tooltip="Instant gives one value for the whole time range, as a stat or an alert needs."
-          >
-            <RadioButtonGroup
-              options={[
-                { label: 'Range', value: false },
-                { label: 'Instant', value: true },
-              ]}
-              value={selection.instant ?? false}
-              onChange={(instant) => set({ instant })}
-            />
-          </Labelled>
+            instant={selection.instant}
+            onChange={(instant) => set({ instant })}
+          />
           {groups.error && <Note error>No suggestions: {groups.error}</Note>}
         </Row>
       )}

@@ -3,7 +3,7 @@ import { CoreApp, type QueryEditorProps } from '@grafana/data';
 import { Alert, Button, RadioButtonGroup, Stack } from '@grafana/ui';
 import React, { useState } from 'react';
 import type { DataSource } from '../datasource';
-import { STARTING_SQL } from '../examples';
+import { STARTING_PROMQL, STARTING_SQL } from '../examples';
 import { computationOf } from '../metrics';
 import { isRunnable, type Query, type QueryType, type SavedQuery } from '../query';
 import { messageOf } from '../resources';
@@ -17,6 +17,7 @@ import { GeneratedSql } from './GeneratedSql';
 import { Note, Row } from './layout';
 import { LogsEditor } from './LogsEditor';
 import { MetricBuilder } from './MetricBuilder';
+import { PromqlEditor } from './PromqlEditor';
 import { SqlEditor } from './SqlEditor';
 import { SummaryEditor } from './SummaryEditor';
 import { TableField } from './TableField';
@@ -25,6 +26,7 @@ import { useLatest } from './useAnswer';
 const MODES: Array<{ label: string; value: QueryType }> = [
   { label: 'Builder', value: 'metric' },
   { label: 'SQL', value: 'sql' },
+  { label: 'PromQL', value: 'promql' },
   { label: 'Chart', value: 'chart' },
   { label: 'Summary', value: 'summary' },
   { label: 'Logs', value: 'logs' },
@@ -37,7 +39,12 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
   const { datasource, data, app } = props;
   const query = readQuery(props.query);
   const mode = query.queryType;
-  const tables: Partial<Record<QueryType, string>> = { metric: query.table, sql: query.table, logs: 'log' };
+  const tables: Partial<Record<QueryType, string>> = {
+    metric: query.table,
+    sql: query.table,
+    promql: query.table,
+    logs: 'log',
+  };
   const context = useEditorContext(datasource, props.range ?? data?.timeRange, tables[mode]);
   const intervalMs = data?.request?.intervalMs ?? DEFAULT_STEP_MS;
   const latest = useLatest(props);
@@ -76,7 +83,9 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
 
   const switchTo = (queryType: QueryType) => {
     if (queryType !== 'sql') {
-      const next = { ...query, queryType, chart: queryType === 'chart' ? (query.chart ?? FIRST_CHART) : query.chart };
+      const chart = queryType === 'chart' ? (query.chart ?? FIRST_CHART) : query.chart;
+      const expr = queryType === 'promql' ? query.expr || STARTING_PROMQL : query.expr;
+      const next = { ...query, queryType, chart, expr };
       change(hasOwnSql ? next : { ...next, rawSql: undefined, origin: undefined });
     } else if (hasOwnSql) {
       change({ ...query, queryType });
@@ -119,13 +128,14 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
           />
         </MetricBuilder>
       )}
-      {mode === 'sql' && query.table && (
+      {(mode === 'sql' || mode === 'promql') && query.table && (
         <Row>
           <TableField context={context} table={query.table} onChange={(table) => change({ ...query, table })} />
         </Row>
       )}
       {mode === 'logs' && <LogsEditor context={context} query={query} onChange={change} />}
       {mode === 'sql' && <SqlEditor context={context} query={query} onChange={change} />}
+      {mode === 'promql' && <PromqlEditor context={context} query={query} purpose="panel" onChange={change} />}
       {mode === 'chart' && <ChartEditor context={context} query={query} onChange={change} />}
       {mode === 'summary' && <SummaryEditor context={context} query={query} onChange={change} />}
       {mode === 'diagnose' && (

@@ -3,16 +3,17 @@ import { css } from '@emotion/css';
 import type { GrafanaTheme2, QueryEditorHelpProps } from '@grafana/data';
 import { Button, Stack, Text, useStyles2 } from '@grafana/ui';
 import React, { useState } from 'react';
-import { type Example, EXAMPLES, holdsOwnWork } from '../examples';
+import { type Example, EXAMPLES, holdsOwnWork, PROMQL_EXAMPLES } from '../examples';
 import { selectionName } from '../metrics';
 import type { SavedQuery } from '../query';
 import { readQuery } from '../savedQuery';
 import { ConfirmReplacement } from './ConfirmReplacement';
-import { SqlListing } from './layout';
+import { CodeListing } from './layout';
 
 export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQuery>) {
   const styles = useStyles2(getStyles);
   const [replacement, setReplacement] = useState<Example>();
+  const isPromql = readQuery(query).queryType === 'promql';
   const adopt = (example: Example) => {
     setReplacement(undefined);
     // The filters are kept, so that an example is about the job that the user was looking at.
@@ -22,12 +23,23 @@ export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQ
   return (
     <Stack direction="column" gap={2}>
       <Text element="p" color="secondary">
-        vLLM reports counters and histograms as running totals. The builder takes their differences for you. In SQL,
-        read <code>telemetry_deltas</code> and sum <code>delta</code>; <code>telemetry_v1</code> holds the rows as
-        stored. Type <code>$</code> for macros and variables, and press Ctrl+Enter to run.
+        {isPromql ? (
+          <>
+            This is the PromQL of Prometheus 3. vLLM's metrics are named as vLLM exports them, such as{' '}
+            <code>vllm:num_requests_running</code>. Give <code>rate</code> and <code>increase</code> the window{' '}
+            <code>$__rate_interval</code>.
+          </>
+        ) : (
+          <>
+            vLLM reports counters and histograms as running totals. The builder takes their differences for you. In SQL,
+            read <code>telemetry_deltas</code> and sum <code>delta</code>; <code>telemetry_v1</code> holds the rows as
+            stored.
+          </>
+        )}{' '}
+        Type <code>$</code> for macros and variables, and press Ctrl+Enter to run.
       </Text>
       <div className={styles.examples}>
-        {EXAMPLES.map((example) => (
+        {(isPromql ? PROMQL_EXAMPLES : EXAMPLES).map((example) => (
           <section key={example.title} aria-label={example.title} className={styles.example}>
             <Stack justifyContent="space-between" alignItems="center">
               <Text weight="medium">{example.title}</Text>
@@ -43,9 +55,9 @@ export function QueryHelp({ query, onClickExample }: QueryEditorHelpProps<SavedQ
             <Text variant="bodySmall" color="secondary">
               {example.explanation}
             </Text>
-            <SqlListing
+            <CodeListing
               label={`Query of ${example.title}`}
-              sql={example.query.rawSql ?? selectionName(example.query)}
+              code={example.query.rawSql ?? example.query.expr ?? selectionName(example.query)}
             />
           </section>
         ))}

@@ -1,9 +1,10 @@
-// The editor of a dashboard variable's query: label values, metric names or SQL.
+// The editor of a dashboard variable's query: label values, metric names, SQL or PromQL.
 import type { QueryEditorProps } from '@grafana/data';
 import { RadioButtonGroup, Stack } from '@grafana/ui';
 import React from 'react';
 import type { DataSource } from '../datasource';
-import { STARTING_VARIABLE_SQL } from '../examples';
+import { STARTING_VARIABLE_PROMQL, STARTING_VARIABLE_SQL } from '../examples';
+import { VARIABLE_FUNCTIONS } from '../promql/words';
 import type { Query, QueryType, SavedQuery } from '../query';
 import { readVariableQuery } from '../savedQuery';
 import type { Settings } from '../settings';
@@ -12,12 +13,14 @@ import { type EditorContext, useEditorContext, useMetrics, useSuggestions } from
 import { FilterList } from './FilterList';
 import { Labelled, Note, Row } from './layout';
 import { MetricPicker } from './MetricPicker';
+import { PromqlEditor } from './PromqlEditor';
 import { SqlEditor } from './SqlEditor';
 
 const TYPES: Array<{ label: string; value: QueryType }> = [
   { label: 'Label values', value: 'label_values' },
   { label: 'Metric names', value: 'metric_names' },
   { label: 'SQL', value: 'sql' },
+  { label: 'PromQL', value: 'promql' },
 ];
 
 export function VariableEditor({
@@ -28,24 +31,30 @@ export function VariableEditor({
 }: QueryEditorProps<DataSource, SavedQuery, Settings>) {
   const query = readVariableQuery(props.query);
   const context = useEditorContext(datasource, range, query.table);
-  const switchTo = (queryType: QueryType) =>
-    onChange(
-      queryType === 'sql'
-        ? { ...query, queryType, format: 'table', rawSql: query.rawSql ?? STARTING_VARIABLE_SQL }
-        : { ...query, queryType },
-    );
+  const starts: Partial<Record<QueryType, Partial<Query>>> = {
+    sql: { format: 'table', rawSql: query.rawSql ?? STARTING_VARIABLE_SQL },
+    promql: { expr: query.expr ?? STARTING_VARIABLE_PROMQL },
+  };
+  const switchTo = (queryType: QueryType) => onChange({ ...query, ...starts[queryType], queryType });
 
   return (
     <Stack direction="column" gap={0.5}>
       <div>
         <RadioButtonGroup size="sm" options={TYPES} value={query.queryType} onChange={switchTo} />
       </div>
-      {query.queryType === 'sql' ? (
+      {query.queryType === 'sql' && (
         <>
           <SqlEditor context={context} query={query} tableOnly onChange={(next) => onChange(next)} />
           <Note>The options come from the first column, or from the columns text and value.</Note>
         </>
-      ) : (
+      )}
+      {query.queryType === 'promql' && (
+        <>
+          <PromqlEditor context={context} query={query} purpose="variable" onChange={(next) => onChange(next)} />
+          <Note>Write one of {Object.values(VARIABLE_FUNCTIONS).join(', ')}.</Note>
+        </>
+      )}
+      {query.queryType !== 'sql' && query.queryType !== 'promql' && (
         <Row>
           {query.queryType === 'label_values' && <LabelAndMetric context={context} query={query} onChange={onChange} />}
           <FilterList

@@ -5,7 +5,7 @@ import { useState } from 'react';
 import { option } from '../choices';
 import type { DataSource } from '../datasource';
 import type { Metric } from '../metrics';
-import type { Filter, MetricSelection } from '../query';
+import type { Filter, ListSelection } from '../query';
 import { messageOf, type Scope } from '../resources';
 import { type Answer, useAnswer } from './useAnswer';
 
@@ -13,7 +13,7 @@ export interface EditorContext {
   datasource: DataSource;
   range: TimeRange;
   /** What the lists for a selection are limited to. */
-  scope: (selection: MetricSelection) => Scope;
+  scope: (selection: ListSelection) => Scope;
 }
 
 /** The alert and annotation editors of some Grafana releases pass no range. */

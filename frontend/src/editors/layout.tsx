@@ -44,10 +44,10 @@ export function Note({ children, error = false }: { children: ReactNode; error?:
   );
 }
 
-export function SqlListing({ sql, label }: { sql: string; label: string }) {
+export function CodeListing({ code, label }: { code: string; label: string }) {
   return (
     <pre className={useStyles2(getStyles).listing} aria-label={label} tabIndex={0}>
-      {sql}
+      {code}
     </pre>
   );
 }

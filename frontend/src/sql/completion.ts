@@ -2,6 +2,7 @@
 import { type Metric, typeAndUnit } from '../metrics';
 import type { MetricSelection } from '../query';
 import type { Schema } from '../resources';
+import type { Completion, Suggestion } from '../suggestions';
 import { quoteIdentifier, type Span, spans } from './spans';
 
 export interface Vocabulary {
@@ -11,14 +12,6 @@ export interface Vocabulary {
   labelValues: (key: string) => Promise<string[]>;
   variables: string[];
   with: Record<string, MetricSelection>;
-}
-
-export interface Suggestion {
-  label: string;
-  kind: 'Struct' | 'Field' | 'Function' | 'Constant' | 'Variable' | 'Value' | 'Keyword';
-  insertText?: string;
-  detail?: string;
-  documentation?: string;
 }
 
 const KEYWORDS = (
@@ -113,12 +106,7 @@ async function inString(earlier: Span[], vocabulary: Vocabulary): Promise<Sugges
   return key === undefined ? metricNames(vocabulary.metrics) : values(await vocabulary.labelValues(key));
 }
 
-/** The suggestions at `offset`, and the text before the cursor that they replace. The editor narrows them by it. */
-export async function complete(
-  sql: string,
-  offset: number,
-  vocabulary: Vocabulary,
-): Promise<{ word: string; suggestions: Suggestion[] }> {
+export async function complete(sql: string, offset: number, vocabulary: Vocabulary): Promise<Completion> {
   const before = sql.slice(0, offset);
   // The added letter lands inside a string only if that string is still open.
   const earlier = spans(`${before}x`);
