@@ -8,7 +8,6 @@ use arrow::array::{
 };
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampNanosecondType};
-use arrow::ipc::writer::FileWriter;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use finelog_model::answer::{Answer, Body, Line, LogEntry, Shape};
 use finelog_model::error::{Error, Result};
@@ -24,8 +23,9 @@ struct Frame {
     columns: Vec<(Field, ArrayRef)>,
 }
 
-/// One Arrow IPC file for each frame. The first carries the SQL, the notices and the statistics.
-pub fn encode(ref_id: &str, answer: &Answer, range: TimeRange) -> Result<Vec<Vec<u8>>> {
+/// A frame is a batch whose schema and fields hold Grafana's metadata. The first carries the SQL, the notices and the
+/// statistics.
+pub fn of(ref_id: &str, answer: &Answer, range: TimeRange) -> Result<Vec<RecordBatch>> {
     let (mut meta, mut frames): (Value, Vec<Frame>) = match &answer.body {
         Body::Table(batch) => (json!({ "preferredVisualisationType": "table" }), vec![table(batch)?]),
         Body::Log(entries) => (
@@ -67,7 +67,7 @@ pub fn encode(ref_id: &str, answer: &Answer, range: TimeRange) -> Result<Vec<Vec
         notices.push(json!({ "severity": "warning", "text": text }));
     }
     let metas = std::iter::once(meta.to_string()).chain(std::iter::repeat(plain));
-    frames.into_iter().zip(metas).map(|(frame, meta)| frame.write(ref_id, meta)).collect()
+    frames.into_iter().zip(metas).map(|(frame, meta)| frame.into_batch(ref_id, meta)).collect()
 }
 
 fn describe(answer: &Answer, meta: &mut Value) {
@@ -83,16 +83,12 @@ fn describe(answer: &Answer, meta: &mut Value) {
 }
 
 impl Frame {
-    fn write(self, ref_id: &str, meta: String) -> Result<Vec<u8>> {
+    fn into_batch(self, ref_id: &str, meta: String) -> Result<RecordBatch> {
         let metadata = [("name", self.name), ("refId", ref_id.to_owned()), ("meta", meta)];
         let (fields, columns): (Vec<Field>, Vec<ArrayRef>) = self.columns.into_iter().unzip();
         let schema =
             Arc::new(Schema::new_with_metadata(fields, metadata.map(|(key, value)| (key.to_owned(), value)).into()));
-        let mut writer = FileWriter::try_new(Vec::new(), &schema)?;
-        if !columns.is_empty() {
-            writer.write(&RecordBatch::try_new(schema, columns)?)?;
-        }
-        Ok(writer.into_inner()?)
+        Ok(if columns.is_empty() { RecordBatch::new_empty(schema) } else { RecordBatch::try_new(schema, columns)? })
     }
 }
 

@@ -1,17 +1,14 @@
-//! `CallResource`: the lists that the editors suggest from, and a query's SQL.
+//! A data source's resources: the lists that the editors suggest from, and a query's SQL.
 
+use finelog_engine::promql::{self, Listing, SeriesSelector};
 use finelog_engine::saved::{SavedFilter, read_filters, read_query};
 use finelog_engine::{Datasource, LabelValuesQuery, MACROS, Request, Vocabulary};
 use finelog_model::error::{Error, Result};
 use finelog_model::time::{Step, TimeRange};
-use futures::stream::{self, BoxStream, StreamExt};
-use grafana_plugin_sdk::pluginv2::resource_server::Resource;
-use grafana_plugin_sdk::pluginv2::{CallResourceRequest, CallResourceResponse, StringList};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tonic::{Response, Status};
 
-use super::{Plugin, status};
+use super::failure;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -22,29 +19,17 @@ struct Call {
     table: Option<String>,
     metric: Option<String>,
     key: Option<String>,
+    r#match: Option<String>,
     filters: Option<Vec<SavedFilter>>,
     query: Value,
 }
 
-#[tonic::async_trait]
-impl Resource for Plugin {
-    type CallResourceStream = BoxStream<'static, Result<CallResourceResponse, Status>>;
-
-    async fn call_resource(
-        &self,
-        request: tonic::Request<CallResourceRequest>,
-    ) -> Result<Response<Self::CallResourceStream>, Status> {
-        let CallResourceRequest { plugin_context, path, body, .. } = request.into_inner();
-        let outcome = async { route(&*self.instances.get(plugin_context).await?, path.trim_matches('/'), &body).await };
-        let (code, body) = match outcome.await {
-            Ok(Some(body)) => (200, body),
-            Ok(None) => (404, json!({ "message": format!("there is no resource {path}") })),
-            Err(error) => (status(&error), json!({ "message": error.to_string() })),
-        };
-        let headers = [("Content-Type".to_owned(), StringList { values: vec!["application/json".into()] })].into();
-        Ok(Response::new(
-            stream::iter([Ok(CallResourceResponse { code, headers, body: body.to_string().into() })]).boxed(),
-        ))
+/// The HTTP status and the body of the answer to a call.
+pub async fn answer(source: &Datasource, path: &str, body: &[u8]) -> (u16, Value) {
+    match route(source, path.trim_matches('/'), body).await {
+        Ok(Some(found)) => (200, found),
+        Ok(None) => (404, json!({ "message": format!("there is no resource {path}") })),
+        Err(error) => failure(&error),
     }
 }
 
@@ -57,7 +42,17 @@ async fn route(source: &Datasource, path: &str, body: &[u8]) -> Result<Option<Va
     let (key, metric, filters) =
         (call.key.unwrap_or_default(), call.metric.unwrap_or_default(), read_filters(call.filters)?);
     let (table, mut labels) = (call.table.unwrap_or_default(), LabelValuesQuery { key, metric, filters });
+    let listing = || {
+        let selector = call.r#match.as_deref().filter(|text| !text.trim().is_empty()).map(SeriesSelector::parse);
+        Ok::<_, Error>(Listing { selectors: selector.into_iter().collect::<Result<_>>()?, filters: labels.filters.clone(), range })
+    };
     Ok(Some(match path {
+        "promql/metrics" => json!(source.promql_families(listing()?, true).await?),
+        "promql/labels" => json!(source.promql_label_keys(listing()?).await?),
+        "promql/label-values" => json!(source.promql_label_values(&labels.key, listing()?).await?),
+        "promql/functions" => {
+            promql::signatures().map(|(name, signature)| json!({ "name": name, "signature": signature })).collect()
+        }
         "tables" => json!(source.telemetry_tables().await?),
         "metrics" => json!(source.metrics(&table, &labels.filters, range).await?),
         "labels" => json!(source.label_keys(&table, &labels, range).await?),
