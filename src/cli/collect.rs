@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
-use finelog_collect::{Collection, Reporter, Setting};
+use finelog_collect::{Collection, Keep, NamePattern, Reporter, Setting};
 use finelog_model::error::{Error, Result};
 use finelog_model::time::parse_duration;
 use finelog_store::Access;
@@ -55,6 +55,9 @@ pub struct Target {
     /// The replica's name within the job [default: 0]
     #[arg(long, value_name = "ID")]
     pub replica: Option<String>,
+    /// Also keep the metrics whose whole name matches, such as 'http_.*', beside vLLM's. Repeat it for several
+    #[arg(long, value_name = "REGEX", value_parser = NamePattern::parse)]
+    pub keep: Vec<NamePattern>,
     /// Also store the log's lines, for the logs query and Explore. They can hold prompts
     #[arg(long)]
     pub keep_lines: bool,
@@ -82,7 +85,7 @@ impl Target {
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
     let Args {
-        target: Target { to, job, replica, keep_lines: keeps_lines, given: Given { settings }, .. },
+        target: Target { to, job, replica, keep, keep_lines: keeps_lines, given: Given { settings }, .. },
         scrape,
         log,
         otlp,
@@ -91,8 +94,11 @@ pub async fn run(args: Args) -> Result<()> {
     if keeps_lines && log.is_none() {
         return Err(Error::invalid("--keep-lines keeps the lines of --log: name the log too"));
     }
-    let reporter = Reporter::new(super::tell);
-    Collection { to, access, job, replica, endpoints: scrape, log, keeps_lines, otlp, interval, settings }
+    if !keep.is_empty() && scrape.is_empty() {
+        return Err(Error::invalid("--keep keeps metrics of --scrape: name an endpoint too"));
+    }
+    let (reporter, keep) = (Reporter::new(super::tell), Keep(keep));
+    Collection { to, access, job, replica, endpoints: scrape, keep, log, keeps_lines, otlp, interval, settings }
         .run(reporter, interruption()?)
         .await
 }

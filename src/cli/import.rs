@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use finelog_collect::{Import, Reporter};
+use finelog_collect::{Import, Keep, Reporter};
 use finelog_model::error::{Error, Result};
 use finelog_model::time::{now_ms, parse_time};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
@@ -35,8 +35,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let access = args.target.access()?;
-    let Args { target: Target { to, job, replica, keep_lines: keeps_lines, given, .. }, files } = args;
-    show(Import { to, access, job, replica, files: with_times(files)?, settings: given.settings, keeps_lines }).await
+    let Args { target: Target { to, job, replica, keep, keep_lines: keeps_lines, given, .. }, files } = args;
+    let (files, keep) = (with_times(files)?, Keep(keep));
+    show(Import { to, access, job, replica, files, settings: given.settings, keep, keeps_lines }).await
 }
 
 /// Runs `import`, and shows its progress.

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use finelog_collect::{Collection, Import, Reporter, Setting, probe};
+use finelog_collect::{Collection, Import, Keep, Reporter, Setting, probe};
 use finelog_model::error::{Error, Result};
 use finelog_model::time::format_duration;
 use finelog_store::Access;
@@ -42,8 +42,17 @@ impl Scratch {
     pub async fn import(&self, files: Vec<PathBuf>) -> Result<()> {
         let (to, job, settings, files) =
             (self.source(), self.job.clone(), self.settings.clone(), import::with_times(files)?);
-        import::show(Import { to, access: Access::default(), job, replica: None, files, settings, keeps_lines: false })
-            .await
+        import::show(Import {
+            to,
+            access: Access::default(),
+            job,
+            replica: None,
+            files,
+            settings,
+            keep: Keep::default(),
+            keeps_lines: false,
+        })
+        .await
     }
 
     /// Scrapes `endpoints` for `time`, or until the user interrupts.
@@ -70,6 +79,7 @@ impl Scratch {
             job,
             replica: None,
             endpoints,
+            keep: Keep::default(),
             log: None,
             keeps_lines: false,
             otlp: None,

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
 use super::endpoint::Endpoint;
+use super::keep::Keep;
 use super::kept_lines::KeptLines;
 use super::live_log::{LiveLog, LogSource};
 use super::log_origin::LogEnd;
@@ -40,6 +41,8 @@ pub struct Collection {
     pub job: String,
     pub replica: Option<String>,
     pub endpoints: Vec<String>,
+    /// The families to keep beside vLLM's.
+    pub keep: Keep,
     /// The log to follow, where `-` means standard input.
     pub log: Option<PathBuf>,
     /// Whether the log's lines are stored too, in the table `log`.
@@ -75,7 +78,9 @@ impl Collection {
         let kept = kept.zip(line_queue);
         let mut sources: JoinSet<()> = endpoints
             .into_iter()
-            .map(|endpoint| endpoint.scrape_forever(self.settings.clone(), Arc::clone(&queue), reporter.clone()))
+            .map(|endpoint| {
+                endpoint.scrape_forever(self.keep.clone(), self.settings.clone(), Arc::clone(&queue), reporter.clone())
+            })
             .collect();
         let receiver = Receiver::new(replica.clone(), Arc::clone(&queue), &reporter);
         if let Some(listener) = listener {

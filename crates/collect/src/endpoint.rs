@@ -13,6 +13,7 @@ use tokio::time::MissedTickBehavior;
 use url::{Position, Url};
 use uuid::Uuid;
 
+use super::keep::{Keep, NOTHING_KEPT};
 use super::lines::Lines;
 use super::queue::Queue;
 use super::replica::Replica;
@@ -48,7 +49,7 @@ impl Endpoint {
     }
 
     /// Scrapes at each interval, and never returns. A failed scrape is reported and recorded, and the next is tried.
-    pub async fn scrape_forever(self, given: Vec<Setting>, queue: Arc<Queue>, reporter: Reporter) {
+    pub async fn scrape_forever(self, keep: Keep, given: Vec<Setting>, queue: Arc<Queue>, reporter: Reporter) {
         let reporter = reporter.about(address::shown(&self.url));
         let (mut outage, mut flaws) = (Trouble::new(reporter.clone()), Trouble::new(reporter.clone()));
         let mut snapshots = Snapshots::new(self.replica.clone(), reporter.clone());
@@ -58,23 +59,28 @@ impl Endpoint {
         let mut announced = false;
         loop {
             ticks.tick().await;
-            let rows = match self.fetch(&mut clock).await {
-                Ok((time_ms, Page { mut samples, oversized, warnings })) => {
+            let rows = match self.fetch(&keep, &mut clock).await {
+                Ok((time_ms, Page { mut samples, mut kept, has_asked, oversized, warnings })) => {
                     let mut warnings = warnings.into_iter().map(|(_, message)| message).collect_vec();
                     outage.clear("scraping works again");
-                    warnings
-                        .extend(remove_repeats(&mut samples).map(|conflict| format!("{conflict}; the first counts")));
-                    if samples.is_empty() {
+                    let conflicts = [&mut samples, &mut kept.samples].into_iter().filter_map(remove_repeats);
+                    warnings.extend(conflicts.map(|conflict| format!("{conflict}; the first counts")));
+                    if !keep.0.is_empty() && !has_asked {
+                        warnings.push(NOTHING_KEPT.into());
+                    }
+                    if samples.is_empty() && !has_asked {
                         warnings.push("the page has none of vLLM's metrics yet".into());
                     } else if !std::mem::replace(&mut announced, true) {
-                        reporter.note(format!("found {} series of vLLM", samples.len()));
+                        let others = has_asked.then(|| format!(", and {} more to keep", kept.samples.len()));
+                        reporter.note(format!("found {} series of vLLM{}", samples.len(), others.unwrap_or_default()));
                     }
                     if !warnings.is_empty() {
                         flaws.raise(warnings.join("; "));
                     }
                     // As in Finelog's own collector, samples get the time of the scrape, whatever the page says.
-                    samples.iter_mut().for_each(|sample| sample.timestamp_ms = None);
-                    let mut rows = snapshots.scraped(&Scrape { time_ms, samples, oversized }, queue.take_losses());
+                    samples.iter_mut().chain(&mut kept.samples).for_each(|sample| sample.timestamp_ms = None);
+                    let mut rows =
+                        snapshots.scraped(&Scrape { time_ms, samples, kept, oversized }, queue.take_losses());
                     rows.extend(setting_rows::of_given(&self.replica, &given, time_ms));
                     rows
                 }
@@ -89,7 +95,7 @@ impl Endpoint {
     }
 
     /// Fetches the page, and returns it with the time at which it began to arrive.
-    async fn fetch(&self, clock: &mut ScrapeClock) -> Result<(i64, Page)> {
+    async fn fetch(&self, keep: &Keep, clock: &mut ScrapeClock) -> Result<(i64, Page)> {
         let failure = |error| address::failure(error, timeout(self.interval));
         let request = self.client.get(self.url.clone()).header(ACCEPT, "text/plain;version=0.0.4,*/*;q=0.1");
         let mut response = request.send().await.map_err(failure)?;
@@ -97,7 +103,7 @@ impl Endpoint {
             return Err(Error::source(format!("the endpoint answered {}", response.status())));
         }
         let time_ms = clock.now_ms();
-        let (mut lines, mut reader, mut bytes) = (Lines::default(), PageReader::default(), 0);
+        let (mut lines, mut reader, mut bytes) = (Lines::default(), PageReader::new(keep.clone()), 0);
         loop {
             let chunk = response.chunk().await.map_err(failure)?;
             match &chunk {
@@ -119,7 +125,7 @@ impl Endpoint {
 /// Scrapes each of `addresses` once, and fails if one does not answer with metrics.
 pub async fn probe(addresses: &[String], interval: Duration) -> Result<()> {
     for endpoint in Endpoint::all(addresses, "probe", None, interval)? {
-        let fetched = endpoint.fetch(&mut ScrapeClock::new(Reporter::new(drop))).await;
+        let fetched = endpoint.fetch(&Keep::default(), &mut ScrapeClock::new(Reporter::new(drop))).await;
         fetched.map_err(|error| error.within(address::shown(&endpoint.url)))?;
     }
     Ok(())

@@ -17,6 +17,7 @@ use itertools::Itertools;
 
 use super::destination::{Destination, ROWS_PER_WRITE, Receipt, retry_delay};
 use super::import_paths::{self, InputFile};
+use super::keep::{Keep, NOTHING_KEPT};
 use super::kept_lines::KeptLines;
 use super::lines::Line;
 use super::log_origin::LogEnd;
@@ -42,6 +43,8 @@ pub struct Import {
     pub files: Vec<(PathBuf, Option<i64>)>,
     /// The settings that the user gave.
     pub settings: Vec<Setting>,
+    /// The families to keep beside vLLM's.
+    pub keep: Keep,
     /// Whether the logs' lines are stored too, in the table `log`.
     pub keeps_lines: bool,
 }
@@ -82,7 +85,7 @@ impl Import {
         let files = import_paths::expand(&self.files, reporter)?;
         progress.set_length(files.iter().filter_map(|file| Some(file.path.metadata().ok()?.len())).sum());
         let Opened { scrapes, logs, records, damage } =
-            open_files(&files, &replica, self.keeps_lines, reporter, progress)?;
+            open_files(&files, &replica, &self.keep, self.keeps_lines, reporter, progress)?;
         reporter.release();
         let destination = Destination::open(&self.to, &self.access, reporter).await?;
         let log = self.keeps_lines.then(|| destination.log(&self.access, reporter)).transpose()?;
@@ -156,21 +159,24 @@ fn first_of(damage: &[Error]) -> Option<Error> {
 fn open_files(
     files: &[InputFile],
     replica: &Replica,
+    keep: &Keep,
     keeps_lines: bool,
     reporter: &Reporter,
     progress: &ProgressBar,
 ) -> Result<Opened> {
     let (mut opened, mut pool) = (Opened::default(), SeriesPool::default());
     let Opened { scrapes, logs, records, damage } = &mut opened;
+    let mut has_asked = false;
     for &InputFile { ref path, given_ms, is_found } in files {
         let name = path.display().to_string();
         let (reporter, in_file) = (reporter.about(&name), |error: Error| error.within(path.display()));
-        match saved_file::open(path, keeps_lines, &mut pool, progress).map_err(in_file)? {
+        match saved_file::open(path, keep, keeps_lines, &mut pool, progress).map_err(in_file)? {
             (Content::Scrapes(page), modified_ms) => {
                 for (flaw, message) in &page.warnings {
                     reporter.warn_of(*flaw, message);
                 }
-                if page.samples.is_empty() {
+                has_asked |= page.has_asked;
+                if page.samples.is_empty() && !page.has_asked {
                     reporter.warn_of(Flaw::NoVllmMetrics, "the scrape has none of vLLM's metrics");
                 }
                 // The zone is the local one, as for a log, because `date` on the same machine wrote the name.
@@ -179,7 +185,8 @@ fn open_files(
                 let dated =
                     saved_scrapes::date(&name, page, FileTimes { given_ms, named_ms, modified_ms }).map_err(in_file)?;
                 for SavedScrape { scrape, .. } in &dated {
-                    let last_ms = scrape.samples.iter().filter_map(|sample| sample.timestamp_ms).max();
+                    let samples = scrape.samples.iter().chain(&scrape.kept.samples);
+                    let last_ms = samples.filter_map(|sample| sample.timestamp_ms).max();
                     check_times([scrape.time_ms].into_iter().chain(last_ms), &reporter).map_err(in_file)?;
                 }
                 scrapes.extend(dated);
@@ -211,7 +218,11 @@ fn open_files(
             (Content::Other(advice), _) => return Err(in_file(Error::invalid(advice))),
         }
     }
+    if !keep.0.is_empty() && !has_asked {
+        reporter.warn(NOTHING_KEPT);
+    }
     if logs.is_empty()
+        && !has_asked
         && records.iter().all(Vec::is_empty)
         && scrapes.iter().all(|saved| saved.scrape.samples.is_empty())
     {

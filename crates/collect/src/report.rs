@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub enum Flaw {
     AbsurdTime,
     ChangedLabel,
+    ConflictingSample,
     DeduplicatedLines,
     ForeignLine,
     MalformedStatus,
@@ -20,6 +21,7 @@ pub enum Flaw {
     OtherFormat,
     OverlongLine,
     OversizedSample,
+    ReservedName,
     ReturningWorker,
     Subdirectory,
     UnfinishedRequests,

@@ -11,6 +11,7 @@ use finelog_vllm::spelling::PREFIXES;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
+use super::keep::Keep;
 use super::lines::{Line, Lines};
 use super::requests::saved::{Format, HEAD_BYTES, MAX_FILE_BYTES};
 use super::scrape::{Page, PageReader};
@@ -69,7 +70,13 @@ impl LogFile {
 /// The file's content and modification time. It is read once, so it can be a pipe.
 ///
 /// If it `keeps_lines`, a log gives all its lines, and one line with a level is enough to make a file a log.
-pub fn open(path: &Path, keeps_lines: bool, pool: &mut SeriesPool, progress: &ProgressBar) -> Result<(Content, i64)> {
+pub fn open(
+    path: &Path,
+    keep: &Keep,
+    keeps_lines: bool,
+    pool: &mut SeriesPool,
+    progress: &ProgressBar,
+) -> Result<(Content, i64)> {
     let file = File::open(path).map_err(cannot_read)?;
     let metadata = file.metadata().map_err(cannot_read)?;
     let modified = metadata.modified().map_err(cannot_read)?.duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -85,7 +92,7 @@ pub fn open(path: &Path, keeps_lines: bool, pool: &mut SeriesPool, progress: &Pr
         return Ok((Content::Requests(format, bytes, error), modified_ms));
     }
     let mut lines = FileLines { text, lines: Lines::default() };
-    let (mut reader, mut replicas) = (PageReader::default(), RayReplicas::default());
+    let (mut reader, mut replicas) = (PageReader::new(keep.clone()), RayReplicas::default());
     // Whether the file is meant as a scrape, so that what is wrong with it is worth an error.
     let (mut meant, mut read_bytes) = (false, 0);
     let (mut head, mut head_bytes, mut is_log, mut has_level) = (VecDeque::new(), 0, false, false);
@@ -120,7 +127,8 @@ pub fn open(path: &Path, keeps_lines: bool, pool: &mut SeriesPool, progress: &Pr
         let log = LogFile { has_metrics: reader.is_metrics(), replicas, head, rest: lines };
         return Ok((Content::Log(log), modified_ms));
     }
-    let content = if meant || reader.is_metrics() { Content::Scrapes(reader.finish(pool)?) } else { Content::Nothing };
+    meant |= reader.is_metrics() || reader.has_asked();
+    let content = if meant { Content::Scrapes(reader.finish(pool)?) } else { Content::Nothing };
     Ok((content, modified_ms))
 }
 

@@ -7,7 +7,7 @@ use finelog_model::time::{MAX_TIME_MS, SCRAPE_SPREAD_MS, format_time};
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use super::scrape::{Page, Sample, Scrape, remove_repeats};
+use super::scrape::{Kept, Page, Sample, Scrape, remove_repeats};
 
 #[derive(Debug)]
 pub struct SavedScrape {
@@ -34,17 +34,21 @@ pub fn date(
     page: Page,
     FileTimes { given_ms, named_ms, modified_ms }: FileTimes,
 ) -> Result<Vec<SavedScrape>> {
-    let Page { mut samples, mut oversized, .. } = page;
+    let Page { mut samples, mut kept, mut oversized, .. } = page;
     if given_ms.is_some() {
-        samples.iter_mut().for_each(|sample| sample.timestamp_ms = None);
+        samples.iter_mut().chain(&mut kept.samples).for_each(|sample| sample.timestamp_ms = None);
     }
-    if let Some(sample) =
-        samples.iter().find(|sample| sample.timestamp_ms.is_some_and(|ms| !(1..MAX_TIME_MS).contains(&ms)))
-    {
+    let is_no_time = |sample: &&Sample| sample.timestamp_ms.is_some_and(|ms| !(1..MAX_TIME_MS).contains(&ms));
+    if let Some(sample) = samples.iter().chain(&kept.samples).find(is_no_time) {
         return Err(Error::invalid(format!(
             "line {}: the timestamp is not a time: write epoch milliseconds or seconds, or give the file a time as FILE@TIME",
             sample.line
         )));
+    }
+    // Kept samples give the scrapes their times only in a file that has none of vLLM's.
+    let has_only_kept = samples.is_empty();
+    if has_only_kept {
+        samples = std::mem::take(&mut kept.samples);
     }
     let own_times: Vec<i64> = samples.iter().filter_map(|sample| sample.timestamp_ms).collect();
     let guessed = given_ms.is_none() && own_times.is_empty() && named_ms.is_none();
@@ -61,7 +65,7 @@ pub fn date(
         }
         if scrapes.is_empty() || samples.iter().any(|sample| current_series.contains(&sample.series)) {
             current_series.clear();
-            scrapes.push(Scrape { time_ms, samples: Vec::new(), oversized: std::mem::take(&mut oversized) });
+            scrapes.push(Scrape { time_ms, oversized: std::mem::take(&mut oversized), ..Scrape::default() });
         }
         current_series.extend(samples.iter().map(|sample| Arc::clone(&sample.series)));
         if let Some(scrape) = scrapes.last_mut() {
@@ -70,7 +74,18 @@ pub fn date(
     }
     if scrapes.is_empty() {
         // An empty scrape is kept, because it shows that the series of later scrapes began at zero.
-        scrapes.push(Scrape { time_ms: default_ms, samples: Vec::new(), oversized });
+        scrapes.push(Scrape { time_ms: default_ms, oversized, ..Scrape::default() });
+    }
+    for scrape in &mut scrapes {
+        let samples = if has_only_kept { std::mem::take(&mut scrape.samples) } else { Vec::new() };
+        scrape.kept = Kept { samples, is_complete: kept.is_complete };
+    }
+    for sample in kept.samples {
+        // A scrape's time is that of its first sample of vLLM's, which a kept one may precede by a little.
+        let begun = scrapes.partition_point(|scrape| scrape.time_ms <= time(&sample) + SCRAPE_SPREAD_MS);
+        if let Some(scrape) = scrapes.get_mut(begun.saturating_sub(1)) {
+            scrape.kept.samples.push(sample);
+        }
     }
     Ok(scrapes.into_iter().map(|scrape| SavedScrape { file: file.to_owned(), scrape, guessed }).collect())
 }
@@ -101,16 +116,17 @@ pub fn order(scrapes: &mut Vec<SavedScrape>) -> Result<Option<String>> {
 }
 
 fn values(saved: &SavedScrape) -> impl Iterator<Item = impl PartialEq> {
-    saved.scrape.samples.iter().map(|sample| (&sample.series, sample.value.to_bits(), sample.timestamp_ms))
+    let samples = saved.scrape.samples.iter().chain(&saved.scrape.kept.samples);
+    samples.map(|sample| (&sample.series, sample.value.to_bits(), sample.timestamp_ms))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scrape::read_page;
+    use crate::scrape::read_keeping;
 
     fn dated(text: &str, given_ms: Option<i64>, modified_ms: i64) -> Result<Vec<SavedScrape>> {
-        date("file", read_page(text)?, FileTimes { given_ms, named_ms: None, modified_ms })
+        date("file", read_keeping(text, &["k"])?, FileTimes { given_ms, named_ms: None, modified_ms })
     }
 
     fn times_and_sizes(scrapes: &[SavedScrape]) -> Vec<(i64, usize)> {
@@ -132,6 +148,17 @@ mod tests {
         let text = "vllm:a 1 1000\nvllm:a 2 20000\nvllm:b 1 4000\nvllm:c 1 20000";
         assert_eq!(times_and_sizes(&dated(text, None, 0).unwrap()), [(1000, 2), (20_000, 2)]);
         assert!(dated("vllm:a 1\nvllm:a 2", None, 0).unwrap_err().to_string().contains("its own file"));
+    }
+
+    #[test]
+    fn kept_samples_date_a_file_only_if_it_has_none_of_vllms() {
+        let shape = |text| {
+            let scrapes = dated(text, None, 30).unwrap().into_iter().map(|saved| saved.scrape);
+            scrapes.map(|scrape| (scrape.time_ms, scrape.samples.len(), scrape.kept.samples.len())).collect_vec()
+        };
+        assert_eq!(shape("vllm:a 1\nk 1 20"), [(30, 1, 1)]);
+        assert_eq!(shape("k 1 5000\nk 2 9000"), [(5000, 0, 1), (9000, 0, 1)]);
+        assert_eq!(shape("vllm:a 1 5000\nvllm:a 2 9000\nk 1 10\nk 1 8999"), [(5000, 1, 1), (9000, 1, 1)]);
     }
 
     #[test]

@@ -1,14 +1,18 @@
-//! Reads a `/metrics` page into vLLM's samples.
+//! Reads a `/metrics` page into vLLM's samples, and those of other families that are kept beside them.
 
 use std::borrow::Cow;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use finelog_model::error::{Error, Result};
+use finelog_model::names;
 use finelog_model::time::Epoch;
-use foldhash::HashMap;
+use finelog_vllm::spelling;
+use foldhash::{HashMap, HashSet};
 
 use super::exposition::{Entry, parse_line};
 use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
+use super::keep::{Keep, is_reserved};
 use super::lines::Line;
 use super::report::Flaw;
 use super::series::{ScrapedSeries, SeriesPool, is_vllm, series_of};
@@ -24,20 +28,36 @@ pub struct Sample {
     pub line: u64,
 }
 
+/// What a page has of families that are not vLLM's. They are held apart, so that they never decide anything about vLLM's.
 #[derive(Debug, Default)]
-pub struct Page {
+pub struct Kept {
     pub samples: Vec<Sample>,
-    /// The number of samples that were dropped for having more or longer labels than Finelog stores.
-    pub oversized: usize,
-    /// Messages that say what was left out of the page.
-    pub warnings: Vec<(Flaw, String)>,
+    /// Whether a series that the page lacks was surely not exported. That is unknown if a line was skipped, or if the page
+    /// has only vLLM's lines, as after `grep`.
+    pub is_complete: bool,
 }
 
-/// One reading of an endpoint, with its time. It has at most one sample of each series.
-#[derive(Debug)]
+#[derive(Debug, Default)]
+pub struct Page {
+    /// vLLM's samples.
+    pub samples: Vec<Sample>,
+    pub kept: Kept,
+    /// Whether the page has a sample that `--keep` asked for.
+    pub has_asked: bool,
+    /// The number of vLLM's samples that were dropped for having more or longer labels than Finelog stores.
+    pub oversized: usize,
+    pub warnings: Warnings,
+}
+
+/// Messages that say what was left out of a page.
+type Warnings = Vec<(Flaw, String)>;
+
+/// One reading of an endpoint, with its time. It has at most one sample of each of vLLM's series.
+#[derive(Debug, Default)]
 pub struct Scrape {
     pub time_ms: i64,
     pub samples: Vec<Sample>,
+    pub kept: Kept,
     pub oversized: usize,
 }
 
@@ -57,8 +77,11 @@ struct UntypedSample {
 /// its whole total would count as one interval's work. Other malformed lines only raise a warning.
 #[derive(Debug, Default)]
 pub struct PageReader {
+    keep: Keep,
     types: HashMap<String, String>,
     samples: Vec<UntypedSample>,
+    kept: Vec<UntypedSample>,
+    has_others: bool,
     has_types: bool,
     has_samples: bool,
     open_metrics: bool,
@@ -69,6 +92,10 @@ pub struct PageReader {
 }
 
 impl PageReader {
+    pub fn new(keep: Keep) -> Self {
+        Self { keep, ..Self::default() }
+    }
+
     pub fn read(&mut self, line: Line<'_>) {
         let decoded = String::from_utf8_lossy(line.bytes);
         let text = without_colour(&decoded);
@@ -85,16 +112,17 @@ impl PageReader {
             Ok(Entry::End) => self.open_metrics = true,
             Ok(Entry::Type { family, family_type }) => {
                 self.has_types = true;
-                if is_vllm(&family) {
-                    self.types.insert(family.into_owned(), family_type.to_owned());
-                }
+                self.types.insert(family.into_owned(), family_type.to_owned());
             }
             Ok(Entry::Sample(sample)) => {
                 self.has_samples = true;
-                if is_vllm(&sample.name) {
+                let is_other = !is_vllm(&sample.name);
+                self.has_others |= is_other;
+                if !is_other || self.keep.keeps(&sample.name, &self.types) {
+                    let samples = if is_other { &mut self.kept } else { &mut self.samples };
                     // An empty label means no label, and Finelog refuses one.
                     let labels = sample.labels.into_iter().filter(|(_, value)| !value.is_empty());
-                    self.samples.push(UntypedSample {
+                    samples.push(UntypedSample {
                         name: sample.name.into_owned(),
                         labels: labels.map(|(key, value)| (key.into_owned(), value.into_owned())).collect(),
                         value: sample.value,
@@ -118,6 +146,11 @@ impl PageReader {
         self.has_types || !self.samples.is_empty()
     }
 
+    /// Whether the lines so far have a sample that `--keep` asked for.
+    pub fn has_asked(&self) -> bool {
+        self.kept.iter().any(|sample| self.keep.asks_for(&sample.name, &self.types))
+    }
+
     pub fn finish(self, pool: &mut SeriesPool) -> Result<Page> {
         if self.html && !self.is_metrics() {
             return Err(Error::source("this is a web page (HTML), not metrics: check the address's port and path"));
@@ -130,21 +163,58 @@ impl PageReader {
             return Err(Error::source(format!("this is not a page of metrics ({cause})")));
         }
         let mut page = Page::default();
-        if let Some(first) = self.first_skipped {
+        if let Some(first) = &self.first_skipped {
             let more = if self.skipped > 1 { format!(", like {} more", self.skipped - 1) } else { String::new() };
             page.warnings.push((Flaw::ForeignLine, format!("{first}; the line is not vLLM's, and was skipped{more}")));
         }
-        for sample in &self.samples {
+        page.samples = self.typed(&self.samples, pool, &mut page.warnings);
+        page.oversized = self.samples.len() - page.samples.len();
+        let samples = self.kept_samples(&page.samples, pool, &mut page.warnings);
+        page.has_asked = !samples.is_empty() && self.has_asked();
+        page.kept = Kept { samples, is_complete: self.has_others && self.skipped == 0 };
+        Ok(page)
+    }
+
+    /// The kept samples, less repeats and those that readers would add to the samples `of_vllm`.
+    fn kept_samples(&self, of_vllm: &[Sample], pool: &mut SeriesPool, warnings: &mut Warnings) -> Vec<Sample> {
+        let mut kept = self.typed(&self.kept, pool, warnings);
+        if kept.is_empty() {
+            return kept;
+        }
+        let distinct = |samples: &[Sample]| -> HashSet<Arc<str>> {
+            samples.iter().map(|sample| Arc::clone(&sample.series.name)).collect()
+        };
+        let family = |name: &str| names::family(&spelling::resolve(name).canonical).to_owned();
+        let families: HashSet<String> = distinct(of_vllm).iter().map(|name| family(name)).collect();
+        let mut clashing = distinct(&kept);
+        clashing.retain(|name| is_reserved(name) || families.contains(&family(name)));
+        if let Some(Sample { line, series, .. }) = kept.iter().find(|sample| clashing.contains(&sample.series.name)) {
+            let more = if clashing.len() > 1 { format!(", like {} more", clashing.len() - 1) } else { String::new() };
+            let message = format!(
+                "line {line}: {} was not kept{more}: queries would take it for a metric of vLLM's or of the collector's",
+                excerpt(&series.name)
+            );
+            warnings.push((Flaw::ReservedName, message));
+        }
+        kept.retain(|sample| !clashing.contains(&sample.series.name));
+        let conflict = remove_repeats_by(&mut kept, |sample| (Arc::clone(&sample.series), sample.timestamp_ms));
+        warnings.extend(conflict.map(|conflict| (Flaw::ConflictingSample, format!("{conflict}; the first counts"))));
+        kept
+    }
+
+    /// Gives samples their series and times, and drops those that are too large.
+    fn typed(&self, samples: &[UntypedSample], pool: &mut SeriesPool, warnings: &mut Warnings) -> Vec<Sample> {
+        let mut typed = Vec::with_capacity(samples.len());
+        for sample in samples {
             let Some(series) = series_of(&sample.name, &sample.labels, &self.types) else {
-                if page.oversized == 0 {
+                if warnings.iter().all(|(flaw, _)| *flaw != Flaw::OversizedSample) {
                     let message = format!(
                         "line {}: {} was dropped: Finelog stores at most {MAX_ATTRIBUTES} labels of {MAX_TEXT_BYTES} bytes",
                         sample.line,
                         excerpt(&sample.name)
                     );
-                    page.warnings.push((Flaw::OversizedSample, message));
+                    warnings.push((Flaw::OversizedSample, message));
                 }
-                page.oversized += 1;
                 continue;
             };
             let unit_ms = if self.open_metrics { 1000.0 } else { 1.0 };
@@ -154,17 +224,21 @@ impl PageReader {
                 Epoch::recognise(timestamp).map_or((timestamp * unit_ms).round() as i64, |epoch| epoch.ms)
             });
             let UntypedSample { value, line, .. } = *sample;
-            page.samples.push(Sample { series: pool.share(series), value, timestamp_ms, line });
+            typed.push(Sample { series: pool.share(series), value, timestamp_ms, line });
         }
-        Ok(page)
+        typed
     }
 }
 
 /// Keeps each series' first sample. Describes the first repeat that has another value, if there is one.
 pub fn remove_repeats(samples: &mut Vec<Sample>) -> Option<String> {
+    remove_repeats_by(samples, |sample| Arc::clone(&sample.series))
+}
+
+fn remove_repeats_by<K: Hash + Eq>(samples: &mut Vec<Sample>, key: impl Fn(&Sample) -> K) -> Option<String> {
     let (mut firsts, mut conflict) = (HashMap::default(), None);
     samples.retain(|sample| {
-        let (line, value) = *firsts.entry(Arc::clone(&sample.series)).or_insert((sample.line, sample.value));
+        let (line, value) = *firsts.entry(key(sample)).or_insert((sample.line, sample.value));
         if value.total_cmp(&sample.value).is_ne() {
             conflict
                 .get_or_insert_with(|| format!("line {} gives the series of line {line} another value", sample.line));
@@ -176,7 +250,13 @@ pub fn remove_repeats(samples: &mut Vec<Sample>) -> Option<String> {
 
 #[cfg(test)]
 pub fn read_page(text: impl AsRef<[u8]>) -> Result<Page> {
-    let mut reader = PageReader::default();
+    read_keeping(text, &[])
+}
+
+#[cfg(test)]
+pub fn read_keeping(text: impl AsRef<[u8]>, patterns: &[&str]) -> Result<Page> {
+    let patterns = patterns.iter().map(|text| super::keep::NamePattern::parse(text));
+    let mut reader = PageReader::new(Keep(patterns.collect::<Result<_>>()?));
     super::lines::for_each_line(text, |line| reader.read(line));
     reader.finish(&mut SeriesPool::default())
 }
@@ -186,14 +266,54 @@ mod tests {
     use super::*;
 
     /// Each sample as `name source_kind source_temporality`, with a star if it counts up from zero.
-    fn kinds(text: &str) -> Vec<String> {
+    fn kinds_of(samples: &[Sample]) -> Vec<String> {
         let describe = |sample: &Sample| {
             let ScrapedSeries { name, attributes_json, cumulative, .. } = &*sample.series;
             let attributes: HashMap<String, String> = serde_json::from_str(attributes_json).unwrap();
             let star = if *cumulative { " *" } else { "" };
             format!("{name} {} {}{star}", attributes["source_kind"], attributes["source_temporality"])
         };
-        read_page(text).unwrap().samples.iter().map(describe).collect()
+        samples.iter().map(describe).collect()
+    }
+
+    fn kinds(text: &str) -> Vec<String> {
+        kinds_of(&read_page(text).unwrap().samples)
+    }
+
+    #[test]
+    fn a_kept_family_has_its_own_name_and_kind() {
+        let page = "# TYPE c counter\nc 1\n# TYPE g gauge\ng 1\nu 1\nother 1\nvllm:a 1
+            # TYPE h histogram\nh_bucket{le=\"+Inf\"} 1\n# TYPE s summary\ns{quantile=\"0.5\"} 1\ns_sum 1
+            ray_serve_deployment_request_counter_total 1";
+        let Page { samples, kept, .. } = read_keeping(page, &["[cg]", "h|s|u"]).unwrap();
+        let expected = [
+            "c counter cumulative_snapshot *",
+            "g gauge current_snapshot",
+            "u unknown current_snapshot",
+            "h_bucket histogram cumulative_snapshot *",
+            "s summary current_snapshot",
+            "s_sum summary cumulative_snapshot *",
+            "ray_serve_deployment_request_counter_total counter cumulative_snapshot *",
+        ];
+        assert_eq!(kinds_of(&kept.samples), expected);
+        let is_marked = |sample: &Sample| sample.series.attributes_json.contains("source_kept");
+        assert!(kept.samples.iter().all(is_marked) && !is_marked(&samples[0]));
+    }
+
+    #[test]
+    fn a_family_that_would_pass_for_vllms_is_not_kept() {
+        let page = read_keeping("vllm:novel 1\nnovel 2\nnum_requests_running 3\nfine 4", &[".*"]).unwrap();
+        assert_eq!(kinds_of(&page.kept.samples), ["fine unknown current_snapshot"]);
+        assert!(page.warnings[0].1.starts_with("line 2: `novel` was not kept, like 1 more"));
+    }
+
+    #[test]
+    fn a_fault_in_a_kept_family_only_warns() {
+        let text = format!("vllm:a 1\nk 1\nk 2\nk one\nk{{x=\"{}\"}} 1", "x".repeat(4097));
+        let page = read_keeping(text, &["k"]).unwrap();
+        assert_eq!((page.kept.samples.len(), page.oversized, page.kept.is_complete), (1, 0, false));
+        let flaws: Vec<_> = page.warnings.iter().map(|(flaw, _)| *flaw).collect();
+        assert_eq!(flaws, [Flaw::ForeignLine, Flaw::OversizedSample, Flaw::ConflictingSample]);
     }
 
     #[test]

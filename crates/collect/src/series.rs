@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::ingest::{MAX_ATTRIBUTES, MAX_TEXT_BYTES};
+use super::keep::RAY_REQUESTS;
 use super::row::labels_json;
 
 /// The one prefix that Finelog removes. Ray's prefix must stay, because readers need it to recognise the counters that
@@ -59,7 +60,9 @@ pub fn is_vllm(name: &str) -> bool {
     spelling::PREFIXES.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(|rest| !rest.is_empty()))
 }
 
-/// Names and types the series of one sample. Returns `None` if Finelog would refuse it for its size.
+/// Names and types the series of one sample. One that is not vLLM's keeps its name, and is marked.
+///
+/// Returns `None` if Finelog would refuse it for its size.
 pub fn series_of(
     exported: &str,
     labels: &[(String, String)],
@@ -72,7 +75,8 @@ pub fn series_of(
         _ => false,
     };
     let mut name = exported.strip_prefix(REMOVED_PREFIX).unwrap_or(exported).to_owned();
-    if source_kind == "counter" && !name.ends_with("_total") {
+    let is_kept = !is_vllm(exported);
+    if source_kind == "counter" && !is_kept && !name.ends_with("_total") {
         name.push_str("_total");
     }
     let values_of = |keys: &[&str]| -> Arc<str> {
@@ -80,7 +84,8 @@ pub fn series_of(
     };
     let (target, worker) = (values_of(&TARGET_LABELS), values_of(&WORKER_LABELS));
     let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-    let attributes: Vec<_> = labels.chain(snapshot_attributes(source_kind, cumulative)).collect();
+    let markers = snapshot_attributes(source_kind, cumulative).into_iter();
+    let attributes: Vec<_> = labels.chain(markers).chain(is_kept.then_some(spelling::KEPT_MARKER)).collect();
     let longest = attributes.iter().map(|(key, value)| key.len().max(value.len())).fold(name.len(), usize::max);
     (attributes.len() <= MAX_ATTRIBUTES && longest <= MAX_TEXT_BYTES).then(|| ScrapedSeries {
         cumulative: cumulative || spelling::resolve(&name).bare_counter,
@@ -107,6 +112,9 @@ fn declared_kind(name: &str, types: &HashMap<String, String>) -> Option<&'static
 
 /// The type of a well-known metric on a page without types, such as `grep`'s output.
 fn known_kind(name: &str) -> Option<&'static str> {
+    if !is_vllm(name) {
+        return (name == RAY_REQUESTS).then_some("counter");
+    }
     let spelling = spelling::resolve(name);
     let type_of = |name: &str| catalogue::find(name).map(|metric| metric.metric_type);
     match type_of(&spelling.canonical) {

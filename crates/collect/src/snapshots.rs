@@ -8,7 +8,7 @@ use super::report::Reporter;
 use super::row::{Kind, Row, labels_json};
 use super::scrape::{Sample, Scrape};
 use super::series::snapshot_attributes;
-use super::zeros::Zeros;
+use super::zeros::{ZeroTimes, Zeros};
 
 /// What went wrong after the scrape, on the way to the destination.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,25 +33,33 @@ impl Snapshots {
     /// The rows of the next scrape, after a zero for each series that has begun since the last.
     pub fn scraped(&mut self, scrape: &Scrape, losses: Losses) -> Vec<Row> {
         let zero_times = self.zeros.before(scrape);
-        let (mut zeros, mut values) = (Vec::new(), Vec::with_capacity(scrape.samples.len()));
+        let [zeros, values] = self.rows(&scrape.samples, scrape.time_ms, &zero_times);
+        let health = self.health(scrape.time_ms, Some((values.len(), scrape.oversized)), losses);
+        // Kept families have batches of their own, so that an import with another `--keep` repeats none of vLLM's rows.
+        let kept = self.rows(&scrape.kept.samples, scrape.time_ms, &zero_times);
+        [zeros, values, health].into_iter().chain(kept).flat_map(|rows| self.batch(rows)).collect()
+    }
+
+    /// The rows of the samples' zeros, and those of their values.
+    fn rows(&self, samples: &[Sample], time_ms: i64, zero_times: &ZeroTimes) -> [Vec<Row>; 2] {
+        let (mut zeros, mut values) = (Vec::new(), Vec::with_capacity(samples.len()));
         // Finelog's collector stores the empty string as a sample's unit.
         let no_unit: Arc<str> = "".into();
-        for Sample { series, value, timestamp_ms, .. } in &scrape.samples {
+        for Sample { series, value, timestamp_ms, .. } in samples {
             let snapshot = |time, value| Row {
                 value: Some(value),
                 unit: Some(Arc::clone(&no_unit)),
                 ..self.replica.row(time, Kind::Gauge, Arc::clone(&series.name), Arc::clone(&series.attributes_json))
             };
             if value.is_finite() {
-                let time = timestamp_ms.unwrap_or(scrape.time_ms);
+                let time = timestamp_ms.unwrap_or(time_ms);
                 zeros.extend(
                     zero_times.get(series).filter(|zero_ms| **zero_ms < time).map(|zero_ms| snapshot(*zero_ms, 0.0)),
                 );
                 values.push(snapshot(time, *value));
             }
         }
-        let health = self.health(scrape.time_ms, Some((values.len(), scrape.oversized)), losses);
-        [zeros, values, health].into_iter().flat_map(|rows| self.batch(rows)).collect()
+        [zeros, values]
     }
 
     /// The rows that record a scrape that failed.
@@ -111,7 +119,7 @@ mod tests {
         let rows = (1..).zip(pages).flat_map(|(time_ms, page)| match page {
             Some(page) => {
                 let samples = read_page(format!("{types}{page}")).unwrap().samples;
-                snapshots.scraped(&Scrape { time_ms, samples, oversized: 0 }, Losses::default())
+                snapshots.scraped(&Scrape { time_ms, samples, ..Scrape::default() }, Losses::default())
             }
             None => snapshots.failed(time_ms, Losses::default()),
         });

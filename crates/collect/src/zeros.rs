@@ -29,7 +29,36 @@ struct MetricHistory {
     relabelled: bool,
 }
 
+/// The series that began at zero, each with a time at which it was still zero.
+pub type ZeroTimes = HashMap<Arc<ScrapedSeries>, i64>;
+
+/// Follows vLLM's series and the kept ones apart, so that vLLM's get the same zeros whatever else is kept.
 pub struct Zeros {
+    of_vllm: History,
+    of_kept: History,
+    /// Whether the scrape before showed all the kept series that there were.
+    kept_were_complete: bool,
+}
+
+impl Zeros {
+    pub fn new(reporter: Reporter) -> Self {
+        // vLLM's series already show a load balancer, and Ray's other series come and go without one.
+        let of_kept = History { reported_return: true, ..History::new(reporter.clone()) };
+        Self { of_vllm: History::new(reporter), of_kept, kept_were_complete: false }
+    }
+
+    /// Takes the next scrape, and returns its zeros.
+    pub fn before(&mut self, scrape: &Scrape) -> ZeroTimes {
+        let (mut zeros, was_cut) = self.of_vllm.before(scrape.time_ms, &scrape.samples);
+        let (of_kept, _) = self.of_kept.before(scrape.time_ms, &scrape.kept.samples);
+        if std::mem::replace(&mut self.kept_were_complete, scrape.kept.is_complete) && !was_cut {
+            zeros.extend(of_kept);
+        }
+        zeros
+    }
+}
+
+struct History {
     reporter: Reporter,
     metrics: HashMap<MetricKey, MetricHistory>,
     /// When each target was last seen. The empty target is the endpoint itself, which every scrape sees.
@@ -41,18 +70,18 @@ pub struct Zeros {
     reported_return: bool,
 }
 
-impl Zeros {
-    pub fn new(reporter: Reporter) -> Self {
+impl History {
+    fn new(reporter: Reporter) -> Self {
         let (metrics, targets, reported_labels, previous_page, workers, reported_return) = Default::default();
         Self { reporter, metrics, targets, reported_labels, previous_page, workers, reported_return }
     }
 
-    /// Takes the next scrape. Returns its series that began at zero, each with a time at which it was still zero.
-    pub fn before(&mut self, scrape: &Scrape) -> HashMap<Arc<ScrapedSeries>, i64> {
-        let cut_off = self.cut_from_previous_page(scrape);
-        self.follow_workers(scrape);
+    /// Takes the next scrape's samples. Returns their zeros, and whether the scrape before was cut short.
+    fn before(&mut self, time_ms: i64, samples: &[Sample]) -> (ZeroTimes, bool) {
+        let cut_off = self.cut_from_previous_page(samples);
+        self.follow_workers(samples);
         let mut listings = BTreeMap::<MetricKey, Listing>::new();
-        for series in scrape.samples.iter().map(|sample| &sample.series).filter(|series| series.cumulative) {
+        for series in samples.iter().map(|sample| &sample.series).filter(|series| series.cumulative) {
             let key = (Arc::clone(&series.name), Arc::clone(&series.target), Arc::clone(&series.worker));
             listings.entry(key).or_default().push(Arc::clone(series));
         }
@@ -66,25 +95,25 @@ impl Zeros {
         for sample in cut_off {
             zeros.remove(&sample.series);
         }
-        for sample in &scrape.samples {
-            self.targets.insert(Arc::clone(&sample.series.target), sample.timestamp_ms.unwrap_or(scrape.time_ms));
+        for sample in samples {
+            self.targets.insert(Arc::clone(&sample.series.target), sample.timestamp_ms.unwrap_or(time_ms));
         }
-        self.targets.insert("".into(), scrape.time_ms);
+        self.targets.insert("".into(), time_ms);
         self.report(changed_labels);
-        zeros
+        (zeros, !cut_off.is_empty())
     }
 
     /// The samples that the scrape before lacked only because it was cut at the end of a line, as by `head`.
     ///
     /// They are those after the last known one, if a gauge is among them: without Ray, vLLM lists its gauges from the
     /// start.
-    fn cut_from_previous_page<'a>(&mut self, scrape: &'a Scrape) -> &'a [Sample] {
-        let page = scrape.samples.iter().map(|sample| Arc::clone(&sample.series)).collect();
+    fn cut_from_previous_page<'a>(&mut self, samples: &'a [Sample]) -> &'a [Sample] {
+        let page = samples.iter().map(|sample| Arc::clone(&sample.series)).collect();
         let previous = std::mem::replace(&mut self.previous_page, page);
-        let Some(last_known) = scrape.samples.iter().rposition(|sample| previous.contains(&sample.series)) else {
+        let Some(last_known) = samples.iter().rposition(|sample| previous.contains(&sample.series)) else {
             return &[];
         };
-        let rest = &scrape.samples[last_known + 1..];
+        let rest = &samples[last_known + 1..];
         let is_gauge = |series: &ScrapedSeries| {
             !series.cumulative && series.worker.is_empty() && !series.name.ends_with("_created")
         };
@@ -92,9 +121,9 @@ impl Zeros {
     }
 
     /// Warns if a Ray worker comes back. The workers that looked new in between may then have been running for long.
-    fn follow_workers(&mut self, scrape: &Scrape) {
+    fn follow_workers(&mut self, samples: &[Sample]) {
         let listed: HashSet<_> =
-            scrape.samples.iter().map(|sample| &sample.series.worker).filter(|id| !id.is_empty()).collect();
+            samples.iter().map(|sample| &sample.series.worker).filter(|id| !id.is_empty()).collect();
         if listed.is_empty() || self.reported_return {
             return;
         }
@@ -155,7 +184,7 @@ fn differing_labels(a: &ScrapedSeries, b: &ScrapedSeries) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scrape::read_page;
+    use crate::scrape::{Page, read_keeping};
 
     /// The zeros as `line@time`, and the messages, for pages at the times 1, 2 and so on.
     fn run(pages: &[&str]) -> (Vec<String>, Vec<String>) {
@@ -163,10 +192,12 @@ mod tests {
         let (mut zeros, mut found) = (Zeros::new(reporter), Vec::new());
         for (time_ms, page) in (1..).zip(pages) {
             let page = format!("{page}\n# TYPE vllm:a counter\n# TYPE vllm:b counter\n# TYPE vllm:h histogram");
-            let scrape =
-                Scrape { time_ms, samples: read_page(page.replace('\'', "\"")).unwrap().samples, oversized: 0 };
+            let page = format!("# TYPE k counter\n{page}").replace('\'', "\"");
+            let Page { samples, kept, .. } = read_keeping(page, &["k|g"]).unwrap();
+            let scrape = Scrape { time_ms, samples, kept, oversized: 0 };
             let times = zeros.before(&scrape);
-            found.extend(scrape.samples.iter().filter_map(|s| Some(format!("{}@{}", s.line, times.get(&s.series)?))));
+            let all = scrape.samples.iter().chain(&scrape.kept.samples);
+            found.extend(all.filter_map(|s| Some(format!("{}@{}", s.line - 1, times.get(&s.series)?))));
         }
         (found, messages.try_iter().collect())
     }
@@ -211,6 +242,21 @@ mod tests {
         let (one, other) = ("vllm:a{WorkerId='w'} 500", "vllm:a{WorkerId='x'} 900");
         let (_, messages) = run(&[one, other, one, other]);
         assert!(matches!(&messages[..], [only] if only.contains("load balancer")), "{messages:?}");
+    }
+
+    #[test]
+    fn a_kept_series_gets_a_zero_only_if_the_page_before_would_have_shown_it() {
+        assert_eq!(run(&["vllm:a 5\nother 1", "vllm:a 6\nk 1"]).0, ["2@1"]);
+        for before in ["vllm:a 5", "vllm:a 5\nother 1\nk 1,"] {
+            assert!(run(&[before, "vllm:a 6\nk 900"]).0.is_empty(), "{before}");
+        }
+        assert!(run(&["other 1\nvllm:a 5", "vllm:a 6\nvllm:cache_config_info 1\nk 900"]).0.is_empty());
+    }
+
+    #[test]
+    fn kept_series_change_no_zero_of_vllms() {
+        assert_eq!(run(&["vllm:a 5", "vllm:a 6\nvllm:b 1\ng 1"]).0, ["2@1"]);
+        assert!(run(&["k{pod='p'} 1", "vllm:a{pod='p'} 900"]).0.is_empty());
     }
 
     #[test]

@@ -23,6 +23,14 @@ pub const RENAMES: [(&str, &str); 3] = [
 pub const RENAMED_AGE: u8 = 20;
 pub const BARE_AGE: u8 = 10;
 
+/// The attribute that marks a series which is not vLLM's, and was kept beside vLLM's own. Its stored name is its only
+/// spelling. Without the mark it would pass for vLLM's, since `vllm:` is removed from a name that is stored.
+pub const KEPT_MARKER: (&str, &str) = ("source_kept", "true");
+
+pub fn is_kept(series: &Series) -> bool {
+    series.json_label(KEPT_MARKER.0) == Some(KEPT_MARKER.1)
+}
+
 /// Builds the series that these stored columns identify, under its canonical name.
 pub fn identify(columns: IdentityColumns<'_>) -> Series {
     Series::new(columns, resolve(columns.name))
