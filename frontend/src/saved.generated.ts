@@ -1,7 +1,7 @@
 // What the backend accepts as saved queries and settings.
 // `make generate` writes this file from crates/engine/src/saved. Do not edit it.
 
-export type QueryType = "metric" | "sql" | "promql" | "chart" | "summary" | "logs" | "diagnose" | "label_values" | "metric_names";
+export type QueryType = "metric" | "sql" | "chart" | "summary" | "logs" | "promql" | "diagnose" | "label_values" | "metric_names";
 
 export type MetricFunction = "rate" | "increase" | "total" | "lifetime" | "avg" | "min" | "max" | "last" | "quantile" | "mean" | "share_below" | "heatmap";
 
@@ -25,13 +25,13 @@ export type SavedMetric = { metric?: string, function?: MetricFunction, aggregat
 
 export type SavedSql = { rawSql?: string, format?: SqlFormat, legend?: string, with?: { [key in string]: SavedMetric }, origin?: SavedMetric, };
 
-export type SavedPromql = { expr?: string, instant?: boolean, legend?: string, resultFormat?: PromqlFormat, minStep?: string, };
-
 export type SavedChart = { chart?: ChartName, baseline?: NumberOrText, basis?: Basis, instant?: boolean, firstTokenLimit?: NumberOrText, perTokenLimit?: NumberOrText, };
 
 export type SavedSummary = { groupBy?: Array<string>, measures?: Array<string>, basis?: Basis, baseline?: NumberOrText, };
 
 export type SavedLogs = { search?: NumberOrText, regex?: NumberOrText, limit?: NumberOrText, before?: string, after?: string, volume?: boolean, };
+
+export type SavedPromql = { expr?: string, instant?: boolean, legend?: string, resultFormat?: PromqlFormat, minStep?: string, };
 
 export type SavedLabelValues = { key?: string, metric?: string, };
 

@@ -9,7 +9,7 @@ const OPERATORS: [&str; 8] = ["!=", "=~", "!~", "<=", ">=", "=", "<", ">"];
 #[derive(Debug, clap::Args)]
 pub struct MetricFlags {
     /// A metric, such as generation_tokens_total
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", group = "series")]
     metric: Option<String>,
     /// rate, increase, total, lifetime, avg, min, max, last, quantile, mean, share_below or heatmap [default: rate, avg or
     /// quantile, by the metric's type]
@@ -30,15 +30,12 @@ pub struct MetricFlags {
     /// For a histogram of requests: buckets, requests or auto [default: auto, which is exact where requests cover it]
     #[arg(long, value_name = "NAME", requires = "metric")]
     basis: Option<String>,
-    /// Give one value for the whole range
-    #[arg(long, requires = "metric")]
-    instant: bool,
 }
 
 impl MetricFlags {
     /// The query as a panel would save it, if a metric is named.
-    pub fn to_json(&self) -> Result<Option<Value>> {
-        let Self { metric: Some(metric), function, by, filters, quantile, threshold, basis, instant } = self else {
+    pub fn to_json(&self, instant: bool) -> Result<Option<Value>> {
+        let Self { metric: Some(metric), function, by, filters, quantile, threshold, basis } = self else {
             return Ok(None);
         };
         let filters = filters.iter().map(|text| filter(text)).collect::<Result<Value>>()?;

@@ -3,16 +3,19 @@
 use finelog_engine::{Query, Request, SqlQuery, saved};
 use finelog_model::error::Result;
 use finelog_model::time::{Step, parse_duration};
+use serde_json::json;
 
 use super::metric_flags::MetricFlags;
 use super::output::{self, Format};
 use super::source::SourceArgs;
 
-/// Ask for a metric, run SQL, or run a query in a panel's JSON
+/// Ask for a metric, run PromQL or SQL, or run a query in a panel's JSON
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   gpx_finelog query --source /data/finelog --from now-6h \
     --metric time_to_first_token_seconds --by job_id --instant
+  gpx_finelog query --source /data/finelog \
+    --promql 'sum(rate(vllm:generation_tokens_total[5m]))'
   gpx_finelog query --source /data/finelog \
     --query '{"queryType": "chart", "chart": "decode_speed"}'
   gpx_finelog query --source /data/finelog \
@@ -31,16 +34,23 @@ pub struct Args {
     explain: bool,
     #[command(flatten)]
     metric: MetricFlags,
+    /// An expression in PromQL, with Grafana's macros if you like
+    #[arg(long, value_name = "EXPR", group = "series", allow_hyphen_values = true)]
+    promql: Option<String>,
+    /// Give one value: a metric's for the whole range, or PromQL's at the range's end
+    #[arg(long, requires = "series")]
+    instant: bool,
     /// A query as a panel saves it
-    #[arg(long, value_name = "JSON", conflicts_with_all = ["sql", "metric"])]
+    #[arg(long, value_name = "JSON", conflicts_with_all = ["sql", "series"])]
     query: Option<String>,
     /// A SELECT, with macros if you like. Put -- before one that begins with a comment
-    #[arg(required_unless_present_any = ["query", "metric"], conflicts_with = "metric")]
+    #[arg(required_unless_present_any = ["query", "series"], conflicts_with = "series")]
     sql: Option<String>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let json = args.metric.to_json()?.map(|json| json.to_string()).or(args.query);
+    let promql = args.promql.map(|expr| json!({ "queryType": "promql", "expr": expr, "instant": args.instant }));
+    let json = args.metric.to_json(args.instant)?.or(promql).map(|json| json.to_string()).or(args.query);
     let (saved, notices) = json.map(|json| saved::parse_query(json.as_bytes(), "")).transpose()?.unzip();
     // These come first, since a mistyped field may be why the query then fails.
     output::print_notices(&notices.unwrap_or_default());

@@ -44,7 +44,11 @@ async fn route(source: &Datasource, path: &str, body: &[u8]) -> Result<Option<Va
     let (table, mut labels) = (call.table.unwrap_or_default(), LabelValuesQuery { key, metric, filters });
     let listing = || {
         let selector = call.r#match.as_deref().filter(|text| !text.trim().is_empty()).map(SeriesSelector::parse);
-        Ok::<_, Error>(Listing { selectors: selector.into_iter().collect::<Result<_>>()?, filters: labels.filters.clone(), range })
+        Ok::<_, Error>(Listing {
+            selectors: selector.into_iter().collect::<Result<_>>()?,
+            filters: labels.filters.clone(),
+            range,
+        })
     };
     Ok(Some(match path {
         "promql/metrics" => json!(source.promql_families(listing()?, true).await?),

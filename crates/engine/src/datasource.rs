@@ -20,7 +20,8 @@ use crate::default_range::DefaultRange;
 use crate::explain::{self, Explanation};
 use crate::flights::Flights;
 use crate::inventory::{self, MetricEntry};
-use crate::request::{LabelValuesQuery, Query, Request, SummaryQuery};
+use crate::promql::{self, Evaluation, Expression, Family, Labels, Listing, Steps, listing};
+use crate::request::{LabelValuesQuery, Query, Request, SummaryQuery, for_log};
 use crate::route::Router;
 use crate::settings::Settings;
 use crate::summary::{self, Summary};
@@ -121,6 +122,49 @@ impl Datasource {
         .await
     }
 
+    /// Without `lookback_ms`, it is the data source's.
+    pub async fn evaluate(
+        &self,
+        expression: &Expression,
+        steps: Steps,
+        lookback_ms: Option<i64>,
+    ) -> Result<Evaluation> {
+        let subject = format!("PromQL `{}`", for_log(expression.text()));
+        self.ask(&subject, expression.clone(), move |context, expression| {
+            async move {
+                let mut evaluation = promql::evaluate(context, expression, steps, lookback_ms, &[]).await?;
+                evaluation.notices.extend(context.snapshot().notices());
+                Ok(evaluation)
+            }
+            .boxed()
+        })
+        .await
+    }
+
+    /// Here and in the next three, names and labels are those of PromQL, in ascending order.
+    pub async fn promql_series(&self, listing: Listing) -> Result<Vec<Labels>> {
+        self.ask(&"the list of series", listing, |context, listing| listing::series(context, listing).boxed()).await
+    }
+
+    pub async fn promql_label_keys(&self, listing: Listing) -> Result<Vec<String>> {
+        self.ask(&"the list of labels", listing, |context, listing| listing::label_keys(context, listing).boxed()).await
+    }
+
+    pub async fn promql_label_values(&self, key: &str, listing: Listing) -> Result<Vec<String>> {
+        self.ask(&"a label's values", (key.to_owned(), listing), |context, (key, listing)| {
+            listing::label_values(context, key, listing).boxed()
+        })
+        .await
+    }
+
+    /// With `each_component`, a histogram is listed as its `_bucket`, `_count` and `_sum`.
+    pub async fn promql_families(&self, listing: Listing, each_component: bool) -> Result<Vec<Family>> {
+        self.ask(&"the list of metrics", listing, move |context, listing| {
+            listing::families(context, listing, each_component).boxed()
+        })
+        .await
+    }
+
     /// The tables with their columns, and the functions, that SQL can use.
     pub async fn vocabulary(&self) -> Result<Vocabulary> {
         self.ask(&"the list of tables", (), |context, ()| Vocabulary::of(context.snapshot(), &context.budget).boxed())
@@ -159,6 +203,7 @@ async fn answer(context: &Context, request: &Request) -> Result<Answer> {
         Query::LabelValues(query) => inventory::as_table(inventory::label_values(context, query, range).await?)?,
         Query::MetricNames(filters) => inventory::as_names(inventory::metrics(context, filters, range).await?)?,
         Query::Logs(query) => logs::run(context, query, range, step).boxed().await?,
+        Query::Promql(query) => promql::panel::run(context, query, range, step).boxed().await?,
         Query::InTable(table, query) => tables::run(context, table, query, range, step).boxed().await?,
     };
     answer.notices.extend(context.snapshot().notices());

@@ -127,10 +127,13 @@ pub async fn label_values(context: &Context, query: &LabelValuesQuery, range: Ti
         return Err(Error::invalid("the query names no label: set its key, for example to job_id"));
     }
     let mut sightings = selected(context, query, range).await?;
-    // The collector's own rows, and settings, name a task and no engine, so their `replica` is not one of the serve's.
+    // The collector's own rows, settings and other programs' series are of no engine, so their `replica` is not the serve's.
     if query.key == "replica" && query.metric.trim().is_empty() {
-        sightings
-            .retain(|seen| !catalogue::is_about_collector(&seen.series.name) && seen.series.name != settings::METRIC);
+        sightings.retain(|Sighting { series, .. }| {
+            !catalogue::is_about_collector(&series.name)
+                && series.name != settings::METRIC
+                && !spelling::is_kept(series)
+        });
     }
     let values = sightings.iter().map(|seen| seen.series.label(&query.key)).filter(|value| !value.is_empty());
     Ok(values.collect::<BTreeSet<_>>().into_iter().map(String::from).collect())

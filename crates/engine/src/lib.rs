@@ -22,6 +22,7 @@ mod logs;
 mod metric_query;
 mod origin;
 mod pivot;
+pub mod promql;
 mod request;
 mod requests;
 mod route;

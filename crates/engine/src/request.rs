@@ -15,8 +15,8 @@ use ts_rs::TS;
 use crate::chart::Targets;
 use crate::summary::Measure;
 
-/// How much of a query's SQL is enough to recognise it in a log.
-const LOGGED_SQL_CHARS: usize = 500;
+/// How much of a query's text is enough to recognise it in a log.
+const LOGGED_CHARS: usize = 500;
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -35,6 +35,7 @@ pub enum Query {
     LabelValues(LabelValuesQuery),
     MetricNames(Vec<Filter>),
     Logs(LogsQuery),
+    Promql(PromqlQuery),
     /// A query on series that reads this table, in place of those with vLLM's rows.
     InTable(String, Box<Query>),
 }
@@ -48,6 +49,27 @@ pub struct LogsQuery {
     pub reach: Reach,
     /// Whether to count the lines in each step, in place of listing them.
     pub volume: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct PromqlQuery {
+    pub expr: String,
+    pub instant: bool,
+    pub legend: String,
+    pub format: PromqlFormat,
+    pub min_step: Option<Step>,
+    /// They narrow every selector.
+    pub filters: Vec<Filter>,
+}
+
+/// What a panel makes of the value of a PromQL query.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, TS)]
+#[serde(rename_all = "snake_case")]
+pub enum PromqlFormat {
+    #[default]
+    TimeSeries,
+    Table,
+    Heatmap,
 }
 
 impl Query {
@@ -67,7 +89,7 @@ impl Query {
                 use Chart::*;
                 ![BatchSize, Settings, Stalled, Restarts, Gaps].contains(&query.chart)
             }
-            Self::Sql(_) => true,
+            Self::Sql(_) | Self::Promql(_) => true,
             Self::Logs(query) => query.volume,
             Self::InTable(_, query) => query.has_steps(),
             Self::Summary(_) | Self::Diagnose(_) | Self::LabelValues(_) | Self::MetricNames(_) => false,
@@ -184,6 +206,11 @@ impl fmt::Display for Chart {
     }
 }
 
+/// The beginning of a query's text, on one line.
+pub fn for_log(text: &str) -> String {
+    text.chars().take(LOGGED_CHARS).collect::<String>().split_whitespace().join(" ")
+}
+
 /// One line that tells the request from others, for a log.
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -196,10 +223,8 @@ impl fmt::Display for Query {
         match self {
             Query::Metric(MetricQuery { metric, function: Some(function), .. }) => write!(f, "{function} of {metric}"),
             Query::Metric(query) => write!(f, "metric {}", query.metric),
-            Query::Sql(query) => {
-                let start: String = query.raw_sql.chars().take(LOGGED_SQL_CHARS).collect();
-                write!(f, "SQL `{}`", start.split_whitespace().format(" "))
-            }
+            Query::Sql(query) => write!(f, "SQL `{}`", for_log(&query.raw_sql)),
+            Query::Promql(query) => write!(f, "PromQL `{}`", for_log(&query.expr)),
             Query::Chart(query) => write!(f, "chart {}", query.chart),
             Query::Summary(_) => write!(f, "summary"),
             Query::Diagnose(_) => write!(f, "diagnosis"),

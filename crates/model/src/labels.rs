@@ -102,10 +102,15 @@ impl Test {
 
     /// The test that a whole value matches `pattern`.
     pub fn pattern(pattern: &str) -> Result<Self> {
-        // Compiled alone first, so that `a)|(b` cannot escape the anchors.
-        compile_regex(pattern)?;
-        compile_regex(&format!("^(?s:{pattern})$")).map(Self::Pattern)
+        compile_anchored(pattern).map(Self::Pattern)
     }
+}
+
+/// Compiles a user's regular expression so that it matches only a whole value.
+pub fn compile_anchored(pattern: &str) -> Result<Regex> {
+    // Compiled alone first, so that `a)|(b` cannot escape the anchors.
+    compile_regex(pattern)?;
+    compile_regex(&format!("^(?s:{pattern})$"))
 }
 
 /// Compiles a user's regular expression within the size limit.

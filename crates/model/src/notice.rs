@@ -57,6 +57,8 @@ pub enum Code {
     UnsearchedLog,
     /// The SQL gave the text itself.
     FromSql,
+    /// One of the infos that PromQL defines.
+    PromqlInfo,
 
     ChangingLabel,
     /// One series holds the samples of two processes, or of two stretches of time.
@@ -81,6 +83,10 @@ pub enum Code {
     UnreadTable,
     /// Rows have times at which no serve can have run.
     AbsurdTimes,
+    /// One of the warnings that PromQL defines.
+    PromqlWarning,
+    /// A window of PromQL is too short to always hold two samples.
+    ShortWindow,
 
     /// Series that store the metric in another form are left out.
     OtherForm,
@@ -138,11 +144,11 @@ impl Notice {
             | Wider
             | CutLog
             | UnsearchedLog
-            | FromSql => Severity::Info,
+            | FromSql
+            | PromqlInfo => Severity::Info,
             ChangingLabel | Interleaved | EstimatedSum | CountedTwice | InfoMetric | UnusedField | UnreadFiles
-            | UnreadTable | AbsurdTimes | PartOfRequests | UnappliedFilter | UnreadSteps | UnmatchedTasks => {
-                Severity::Warning
-            }
+            | UnreadTable | AbsurdTimes | PartOfRequests | UnappliedFilter | UnreadSteps | UnmatchedTasks
+            | PromqlWarning | ShortWindow => Severity::Warning,
             OtherForm | CutScrapes | RowLimit => Severity::Partial,
         }
     }

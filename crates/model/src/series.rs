@@ -168,6 +168,11 @@ impl Series {
         find(&self.labels, key)
     }
 
+    /// The labels of both JSON columns. Of two with one key, the first counts.
+    pub fn json_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
     pub fn label_keys(&self) -> impl Iterator<Item = &str> {
         ["cluster", "service", "replica"].into_iter().chain(self.labels.iter().map(|(key, _)| key.as_str()))
     }

@@ -6,6 +6,7 @@ use finelog_metric::{Aggregation, Basis, Function, MetricQuery};
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::{Filter, compile_regex};
 use finelog_model::notice::Notice;
+use finelog_model::time::{Step, parse_duration};
 use finelog_series::log::Reach;
 use itertools::Itertools;
 use serde::Deserialize;
@@ -15,7 +16,9 @@ use ts_rs::TS;
 use super::filter::{NumberOrText, SavedFilter, read_filters};
 use super::unused::unused_fields;
 use crate::chart::Targets;
-use crate::request::{Chart, ChartQuery, Format, LabelValuesQuery, LogsQuery, Query, SqlQuery, SummaryQuery};
+use crate::request::{
+    Chart, ChartQuery, Format, LabelValuesQuery, LogsQuery, PromqlFormat, PromqlQuery, Query, SqlQuery, SummaryQuery,
+};
 use crate::summary::Measure;
 
 /// How many lines of a log are given, unless the query says.
@@ -29,6 +32,7 @@ pub(super) enum QueryType {
     Chart,
     Summary,
     Logs,
+    Promql,
     Diagnose,
     LabelValues,
     MetricNames,
@@ -117,6 +121,17 @@ pub(super) struct SavedLogs {
 }
 
 #[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub(super) struct SavedPromql {
+    expr: Option<String>,
+    instant: Option<bool>,
+    legend: Option<String>,
+    result_format: Option<PromqlFormat>,
+    min_step: Option<String>,
+}
+
+#[derive(Deserialize, TS)]
 #[ts(optional_fields)]
 pub(super) struct SavedLabelValues {
     key: Option<String>,
@@ -187,6 +202,7 @@ pub fn read_query(mut json: Value) -> Result<Query> {
             Query::Summary(query)
         }
         QueryType::Logs => Query::Logs(read_logs(fields(&json)?, all_filters)?),
+        QueryType::Promql => Query::Promql(read_promql(fields(&json)?, all_filters)?),
         QueryType::Diagnose => Query::Diagnose(all_filters),
         QueryType::LabelValues => {
             let SavedLabelValues { key, metric } = fields(&json)?;
@@ -222,16 +238,32 @@ fn read_logs(saved: SavedLogs, filters: Vec<Filter>) -> Result<LogsQuery> {
     Ok(LogsQuery { filters, patterns: patterns.try_collect()?, limit, reach, volume: saved.volume.unwrap_or_default() })
 }
 
+fn read_promql(saved: SavedPromql, filters: Vec<Filter>) -> Result<PromqlQuery> {
+    let min_step = saved.min_step.filter(|text| !text.trim().is_empty());
+    let min_step =
+        min_step.map(|text| parse_duration(&text).and_then(Step::new).map_err(|error| error.within("`minStep`")));
+    Ok(PromqlQuery {
+        expr: saved.expr.unwrap_or_default(),
+        instant: saved.instant.unwrap_or_default(),
+        legend: saved.legend.unwrap_or_default(),
+        format: saved.result_format.unwrap_or_default(),
+        min_step: min_step.transpose()?,
+        filters,
+    })
+}
+
 /// A query that was written by hand can leave its type out. The frontend decides it in the same way, and
 /// `tests/saved/query-types.json` holds both to the same examples.
 fn query_type(named: Option<&str>, json: &Value) -> Result<QueryType> {
     match named.filter(|name| !name.is_empty()) {
         Some(name) => QueryType::deserialize(Value::from(name)).map_err(|_| {
             Error::invalid(format!(
-                "unknown queryType `{name}`: use metric, sql, chart, summary, logs, diagnose, label_values or metric_names"
+                "unknown queryType `{name}`: use metric, sql, promql, chart, summary, logs, diagnose, label_values or metric_names"
             ))
         }),
-        None if json.get("rawSql").is_some() && json.get("metric").is_none() => Ok(QueryType::Sql),
+        None if json.get("metric").is_some() => Ok(QueryType::Metric),
+        None if json.get("rawSql").is_some() => Ok(QueryType::Sql),
+        None if json.get("expr").is_some() => Ok(QueryType::Promql),
         None => Ok(QueryType::Metric),
     }
 }

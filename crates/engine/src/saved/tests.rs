@@ -14,12 +14,12 @@ use ts_rs::{Config, TS};
 
 use super::filter::{NumberOrText, OPERATORS, SavedFilter};
 use super::query::{
-    DEFAULT_LINES, QueryType, SavedChart, SavedEnvelope, SavedLabelValues, SavedLogs, SavedMetric, SavedSql,
-    SavedSummary,
+    DEFAULT_LINES, QueryType, SavedChart, SavedEnvelope, SavedLabelValues, SavedLogs, SavedMetric, SavedPromql,
+    SavedSql, SavedSummary,
 };
 use super::settings::{SavedSecrets, SavedSettings, TextOrList};
 use super::{read_query, read_settings};
-use crate::request::{Chart, Format, Query};
+use crate::request::{Chart, Format, PromqlFormat, Query};
 use crate::settings::LIMIT_SETTINGS;
 use crate::summary::Measure;
 
@@ -34,6 +34,7 @@ fn typescript() -> String {
         Aggregation::decl,
         Basis::decl,
         Format::decl,
+        PromqlFormat::decl,
         Chart::decl,
         NumberOrText::decl,
         TextOrList::decl,
@@ -43,6 +44,7 @@ fn typescript() -> String {
         SavedChart::decl,
         SavedSummary::decl,
         SavedLogs::decl,
+        SavedPromql::decl,
         SavedLabelValues::decl,
         SavedEnvelope::decl,
         SavedSettings::decl,
@@ -99,6 +101,7 @@ fn a_querys_type_is_decided_as_in_the_frontend() {
             Query::LabelValues(_) => "label_values",
             Query::MetricNames(_) => "metric_names",
             Query::Logs(_) => "logs",
+            Query::Promql(_) => "promql",
             Query::InTable(..) => "in another table",
         };
         assert_eq!(found, example["type"], "{example}");

@@ -7,7 +7,9 @@ use serde::de::{self, Deserialize, Visitor};
 use serde_json::Value;
 
 use super::filter::SavedFilter;
-use super::query::{SavedChart, SavedEnvelope, SavedLabelValues, SavedLogs, SavedMetric, SavedSql, SavedSummary};
+use super::query::{
+    SavedChart, SavedEnvelope, SavedLabelValues, SavedLogs, SavedMetric, SavedPromql, SavedSql, SavedSummary,
+};
 
 /// What Grafana adds to a query: in a panel, in an alert rule, and in a new annotation.
 const GRAFANAS_FIELDS: [&str; 18] = [
@@ -56,6 +58,7 @@ pub fn unused_fields(query: &Value) -> Vec<Notice> {
         names::<SavedChart>(),
         names::<SavedSummary>(),
         names::<SavedLogs>(),
+        names::<SavedPromql>(),
     ];
     let mut notices = unknown(query, &known.concat(), &GRAFANAS_FIELDS, "the query");
     let inputs = query.get("with").and_then(Value::as_object).into_iter().flatten();

@@ -11,6 +11,7 @@ mod fleet;
 mod logs;
 mod nodes;
 pub mod notation;
+mod promql;
 mod properties;
 mod requests;
 mod simulated;
