@@ -5,6 +5,7 @@
 
 mod cli;
 mod grafana;
+mod http;
 
 use std::process::ExitCode;
 

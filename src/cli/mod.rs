@@ -1,5 +1,6 @@
 //! The command-line tool: one file for each command, whose `Args` holds its help.
 
+mod certificate;
 mod collect;
 mod csv;
 mod demo;
@@ -9,6 +10,7 @@ mod metric_flags;
 mod output;
 mod query;
 mod scratch;
+mod serve;
 mod simulate;
 mod source;
 mod summary;
@@ -30,7 +32,8 @@ pub use output::tell;
   gpx_finelog demo /tmp/demo
   gpx_finelog summary --source /tmp/demo --job /demo/chat
   gpx_finelog query --source /tmp/demo --metric generation_tokens_total
-  gpx_finelog diagnose --source /tmp/demo --job /demo/chat"
+  gpx_finelog diagnose --source /tmp/demo --job /demo/chat
+  gpx_finelog serve --source /tmp/demo --open"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -42,6 +45,7 @@ enum Command {
     Summary(summary::Args),
     Query(query::Args),
     Diagnose(diagnose::Args),
+    Serve(serve::Args),
     Collect(collect::Args),
     Import(import::Args),
     Demo(demo::Args),
@@ -65,6 +69,7 @@ impl Cli {
             Command::Summary(args) => summary::run(args).await,
             Command::Query(args) => query::run(args).await,
             Command::Diagnose(args) => diagnose::run(args).await,
+            Command::Serve(args) => serve::run(args).await,
             Command::Collect(args) => collect::run(args).await,
             Command::Import(args) => import::run(args).await,
             Command::Demo(args) => demo::run(args).await,

@@ -13,20 +13,19 @@ use super::trust::{Trust, secret};
 
 pub const SOURCE_VARIABLE: &str = "FINELOG_SOURCE";
 
+/// A panel's 2,000 is too few for the API, whose clients list every bucket of every engine.
+const SERVER_SERIES: u32 = 100_000;
+
 #[derive(Debug, clap::Args)]
-pub struct SourceArgs {
+pub struct SourceArgs<Range: clap::Args = RangeArgs> {
     /// A directory, a Parquet file, s3://, gs://, or a Finelog server's http(s):// address
     #[arg(long, env = SOURCE_VARIABLE, required = true)]
     pub source: Option<String>,
     /// The one telemetry table to read [default: all that hold vLLM's rows]
     #[arg(long)]
     table: Option<String>,
-    /// Start of the range: 2026-07-28, '2026-07-28 16:00' (UTC), RFC 3339, an epoch or now-6h [default: the first row]
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    from: Option<String>,
-    /// End of the range, which is left out [default: just after the last row]
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    to: Option<String>,
+    #[command(flatten)]
+    range: Range,
     /// How far before the range to look for each series' previous sample [default: 5m]
     #[arg(long, value_name = "DURATION")]
     lookback: Option<String>,
@@ -40,6 +39,20 @@ pub struct SourceArgs {
     limit: Vec<String>,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct RangeArgs {
+    /// Start of the range: 2026-07-28, '2026-07-28 16:00' (UTC), RFC 3339, an epoch or now-6h [default: the first row]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<String>,
+    /// End of the range, which is left out [default: just after the last row]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<String>,
+}
+
+// A server has no range of its own. As a doc comment, this would become help.
+#[derive(Debug, clap::Args)]
+pub struct NoRange {}
+
 impl SourceArgs {
     /// The data source, and the range for `query`. An end that no flag gives is that of the tables it reads.
     pub async fn open(&self, query: &Query) -> Result<(Datasource, TimeRange)> {
@@ -47,7 +60,7 @@ impl SourceArgs {
         let time = |text: &Option<String>, flag| {
             text.as_ref().map(|text| parse_time(text, now).map_err(|error| error.within(flag))).transpose()
         };
-        let (from, to) = (time(&self.from, "--from")?, time(&self.to, "--to")?);
+        let (from, to) = (time(&self.range.from, "--from")?, time(&self.range.to, "--to")?);
         let source = Datasource::open(self.settings()?)?;
         let range = match (from, to) {
             (Some(from), Some(to)) => TimeRange::new(from, to)?,
@@ -67,16 +80,32 @@ impl SourceArgs {
     }
 
     fn settings(&self) -> Result<Settings> {
+        let limits = LIMIT_SETTINGS.iter().filter_map(|limit| Some((limit.name, Some(limit.on_command_line?))));
+        // Someone who names workers for one query means it to run there.
+        Ok(Settings { placement: Placement::Workers, ..self.settings_with(&limits.collect_vec())? })
+    }
+}
+
+impl SourceArgs<NoRange> {
+    /// A server is shared, as Grafana is, so it has the plugin's limits.
+    pub fn server_settings(&self) -> Result<Settings> {
+        let limits = LIMIT_SETTINGS.map(|limit| (limit.name, (limit.name == "maxSeries").then_some(SERVER_SERIES)));
+        self.settings_with(&limits)
+    }
+}
+
+impl<Range: clap::Args> SourceArgs<Range> {
+    /// `limits` are those that `--limit` can set, each with its default if that is not the plugin's.
+    fn settings_with(&self, limits: &[(&str, Option<u32>)]) -> Result<Settings> {
         let mut json =
             json!({ "source": self.source, "table": self.table, "lookback": self.lookback, "workers": self.workers });
-        let limits = || LIMIT_SETTINGS.iter().filter_map(|limit| Some((limit.name, limit.on_command_line?)));
-        for (name, default) in limits() {
-            json[name] = default.into();
+        for (name, default) in limits {
+            json[name] = json!(default);
         }
         for limit in &self.limit {
-            let known = limit.split_once('=').filter(|(name, _)| limits().any(|(known, _)| known == *name));
+            let known = limit.split_once('=').filter(|(name, _)| limits.iter().any(|(known, _)| known == name));
             let (name, number) = known.ok_or_else(|| {
-                let names = limits().map(|(name, _)| name).join(", ");
+                let names = limits.iter().map(|(name, _)| name).join(", ");
                 Error::invalid(format!("--limit {limit}: write NAME=NUMBER, where NAME is one of {names}"))
             })?;
             json[name] = Value::from(number);
@@ -85,8 +114,6 @@ impl SourceArgs {
         settings.access = self.trust.access()?;
         settings.workers.token = secret("FINELOG_WORKER_TOKEN");
         settings.workers.trusted_certificates.clone_from(&settings.access.trusted_certificates);
-        // Someone who names workers for one query means it to run there.
-        settings.placement = Placement::Workers;
         Ok(settings)
     }
 }

@@ -1,10 +1,12 @@
 //! The `worker` command.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use finelog_model::error::{Error, Result};
 use finelog_sql::{WorkerServer, WorkerServerSettings};
 use tokio::signal::unix::{SignalKind, signal};
+
+use super::certificate::{Certificate, read_pem};
 
 /// Run parts of other machines' queries
 ///
@@ -29,28 +31,23 @@ pub struct Args {
     /// The memory that all running queries share
     #[arg(long, value_name = "MIB", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
     memory_mib: u32,
-    /// Serve TLS with this certificate chain (PEM)
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key (PEM)
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    certificate: Certificate,
     /// A certificate authority (PEM) to trust, beside the system's, when calling other workers
     #[arg(long, value_name = "FILE", env = "FINELOG_TLS_CA_CERT")]
     tls_ca_cert: Option<PathBuf>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let pem = |path: &Option<PathBuf>| path.as_deref().map(read).transpose();
     let settings = WorkerServerSettings {
         listen: args.listen,
         token: std::env::var("FINELOG_WORKER_TOKEN").ok(),
-        tls: pem(&args.tls_cert)?.zip(pem(&args.tls_key)?),
-        trusted_certificates: pem(&args.tls_ca_cert)?,
+        tls: args.certificate.read()?,
+        trusted_certificates: args.tls_ca_cert.as_deref().map(read_pem).transpose()?,
         allowed_roots: args.allowed_roots,
         memory_bytes: (args.memory_mib as usize) << 20,
     };
-    let scheme = if settings.tls.is_some() { "https" } else { "http" };
+    let scheme = args.certificate.scheme();
     let server = WorkerServer::bind(settings).await?;
     // A container's first process ignores signals that it does not handle.
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
@@ -64,8 +61,4 @@ pub async fn run(args: Args) -> Result<()> {
     }
     // Winding down would drop tasks while their connections live, and to a caller a dropped task looks finished.
     std::process::exit(0)
-}
-
-fn read(path: &Path) -> Result<String> {
-    std::fs::read_to_string(path).map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))
 }
