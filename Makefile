@@ -12,12 +12,13 @@ QUICK_BINARY := build/gpx_finelog_quick
 PROGRAM := --locked --package finelog-datasource --bin gpx_finelog
 NPM := npm --prefix frontend
 NODE_MODULES := frontend/node_modules/.package-lock.json
+PYTHON_SOURCES := benches scripts tests/e2e tests/prometheus
 PYTHON_BIN = "$$(tests/e2e/install)/bin"
 
 # Copies a built program into place in one step, since the old one may be running.
 install = mkdir -p $(dir $(2)) && cp "$(CARGO_TARGET_DIR)/$(1)/gpx_finelog" $(2).new && mv $(2).new $(2)
 
-.PHONY: build backend release-backend quick frontend demo test e2e e2e-quick lint format generate bench package clean
+.PHONY: build backend release-backend quick frontend demo test e2e e2e-quick lint format generate bench compare package clean
 .NOTPARALLEL:
 
 build: backend frontend
@@ -73,14 +74,14 @@ lint: $(NODE_MODULES)
 	$(NPM) run typecheck
 	go -C tests/host vet ./...
 	test -z "$$(gofmt -l tests/host | tee /dev/stderr)"
-	bin=$(PYTHON_BIN) && "$$bin/ruff" check benches scripts tests/e2e && "$$bin/ruff" format --check benches scripts tests/e2e \
+	bin=$(PYTHON_BIN) && "$$bin/ruff" check $(PYTHON_SOURCES) && "$$bin/ruff" format --check $(PYTHON_SOURCES) \
 		&& cd tests/e2e && "$$bin/mypy"
 
 format: $(NODE_MODULES)
 	cargo fmt
 	$(NPM) run format
 	gofmt -w tests/host
-	$(PYTHON_BIN)/ruff format benches scripts tests/e2e
+	$(PYTHON_BIN)/ruff format $(PYTHON_SOURCES)
 
 generate: $(NODE_MODULES)
 	FINELOG_GENERATE=1 cargo test --locked --package finelog-engine the_frontends_types
@@ -88,6 +89,9 @@ generate: $(NODE_MODULES)
 
 bench: backend
 	benches/run
+
+compare: backend
+	tests/prometheus/run
 
 package: release-backend frontend
 	scripts/package

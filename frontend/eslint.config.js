@@ -1,4 +1,4 @@
-// Lint rules for the editors, the preview, the dashboard generator and their tests.
+// Lint rules for the editors, the viewer, the dashboard generator and their tests.
 import js from '@eslint/js';
 import reactHooks from 'eslint-plugin-react-hooks';
 import { defineConfig } from 'eslint/config';
@@ -8,7 +8,7 @@ export default defineConfig(
   { ignores: ['test-results'] },
   js.configs.recommended,
   typescript.configs.strict,
-  { files: ['src/**', 'preview/**'], extends: [reactHooks.configs.flat.recommended] },
+  { files: ['src/**', 'viewer/**', 'e2e/pages/**'], extends: [reactHooks.configs.flat.recommended] },
   { rules: { '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true }] } },
   {
     files: ['**/*.test.ts', 'e2e/**'],

@@ -61,7 +61,8 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 22
-      - run: make frontend
+      - name: Build the editors and the viewer
+        run: make frontend
       - uses: actions/download-artifact@v5
         with:
           pattern: backend-*

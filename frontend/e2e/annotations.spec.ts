@@ -1,9 +1,9 @@
 // Annotations. The demo's chat serve restarts replica 1 once, and later loses replica 2's telemetry for three minutes.
 import { panelsSettled } from '../scripts/settling';
-import { addFilter, cells, expect, openSaved, panel, test, writeSql } from './preview';
+import { addFilter, cells, expect, openSaved, panel, test, writeSql } from './viewer';
 
 test('the ready-made annotations find the restart and the gaps', async ({ page }) => {
-  await page.goto('/annotation');
+  await openSaved(page, 'annotation');
   const texts = cells(page).filter({ hasText: 'Replica' });
   await expect(page.getByRole('radio', { name: 'Restarts' })).toBeChecked();
   await expect(texts).toHaveText([/^Replica 1\S* of \/demo\/chat$/]);
@@ -17,7 +17,7 @@ test('the ready-made annotations find the restart and the gaps', async ({ page }
 });
 
 test("an annotation takes the user's own SQL, and doesn't lose it to a click", async ({ page }) => {
-  await page.goto('/annotation');
+  await openSaved(page, 'annotation');
   await page.getByRole('radio', { name: 'SQL' }).click();
   await writeSql(page, `SELECT $__timeTo - 60000 AS "time", 'Deployed' AS text`);
   await page.getByRole('radio', { name: 'Findings' }).click();

@@ -1,17 +1,5 @@
 // Building a metric query, and turning it into SQL.
-import {
-  addFilter,
-  cells,
-  choose,
-  colouredPixels,
-  expect,
-  explore,
-  legend,
-  panel,
-  runSql,
-  sent,
-  test,
-} from './preview';
+import { addFilter, cells, choose, colouredPixels, expect, explore, legend, panel, runSql, sent, test } from './viewer';
 import { ODD_JOB } from './store';
 
 const FIRST_TOKEN = 'time_to_first_token_seconds';

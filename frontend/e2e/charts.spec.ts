@@ -1,6 +1,6 @@
 // The query editor's Chart and Summary modes.
 import type { Page } from '@playwright/test';
-import { addFilter, cells, choose, combobox, enter, expect, explore, legend, panel, tabTo, test } from './preview';
+import { addFilter, cells, choose, combobox, enter, expect, explore, legend, panel, tabTo, test } from './viewer';
 
 const CHAT = [{ key: 'job_id', operator: '=', value: '/demo/chat' }];
 

@@ -1,5 +1,5 @@
 // Typing into the editors' list boxes.
-import { combobox, enter, expect, expectSaved, explore, legend, panel, savedQuery, sent, tabTo, test } from './preview';
+import { combobox, enter, expect, expectSaved, explore, legend, panel, savedQuery, sent, tabTo, test } from './viewer';
 import { ODD_JOB } from './store';
 
 const FILTER = { key: 'job_id', operator: '!=', value: '/demo/chat' };

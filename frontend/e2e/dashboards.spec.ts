@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expandRows, panelsSettled } from '../scripts/settling';
-import { colouredPixels, expect, panel, test } from './preview';
+import { colouredPixels, expect, panel, test } from './viewer';
 import { ROOT } from './store';
 
 for (const file of readdirSync(join(ROOT, 'dashboards'))) {

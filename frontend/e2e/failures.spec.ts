@@ -1,7 +1,7 @@
 // A request that fails says so, and changes nothing that the user chose.
 import type { Route } from '@playwright/test';
 import { panelsSettled } from '../scripts/settling';
-import { expect, panel, test } from './preview';
+import { expect, panel, test } from './viewer';
 
 const FAILURES: Array<[string, (route: Route) => Promise<void>, RegExp]> = [
   ['no answer', (route) => route.abort('connectionrefused'), /can't be reached/],
@@ -30,13 +30,3 @@ for (const [name, fail, message] of FAILURES) {
     expect(consoleErrors.splice(0).filter((error) => !EXPECTED.test(error))).toEqual([]);
   });
 }
-
-test('settings that could not be saved stay on the page, with the reason', async ({ page, consoleErrors }) => {
-  await page.goto('/settings');
-  await page.getByLabel('Lookback').fill('10m');
-  await page.route('**/api/datasources/**', (route) => route.abort('connectionrefused'));
-  await page.getByRole('button', { name: 'Save & test' }).click();
-  await expect(page.getByRole('alert')).toContainText("can't be reached");
-  await expect(page.getByLabel('Lookback')).toHaveValue('10m');
-  expect(consoleErrors.splice(0)).toEqual([expect.stringMatching(EXPECTED)]);
-});

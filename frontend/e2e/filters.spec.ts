@@ -1,5 +1,5 @@
 // A label filter keeps its meaning when its operator changes. A sum of running requests tells which jobs it selects.
-import { choose, combobox, expect, expectSaved, explore, panel, test } from './preview';
+import { choose, combobox, expect, expectSaved, explore, panel, test } from './viewer';
 import { ODD_JOB, PATTERN_JOB } from './store';
 
 const RUNNING = { metric: 'num_requests_running', function: 'max', instant: true };

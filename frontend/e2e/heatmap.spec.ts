@@ -1,6 +1,6 @@
-// The preview's heatmap reads frames as Grafana's does, so that it shows their faults.
+// The viewer's heatmap reads frames as Grafana's does, so that it shows their faults.
 import type { Page } from '@playwright/test';
-import { expect, panel, test } from './preview';
+import { expect, panel, test } from './viewer';
 
 const MINUTE = 60_000;
 const FROM = Date.UTC(2026, 0, 1);

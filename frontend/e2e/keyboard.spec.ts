@@ -1,6 +1,6 @@
 // Each editor can be filled in from start to end without a mouse.
 import type { Page } from '@playwright/test';
-import { cells, combobox, enter, expect, expectSaved, legend, tabTo, test } from './preview';
+import { cells, combobox, enter, expect, expectSaved, legend, openSaved, tabTo, test } from './viewer';
 import { ODD_JOB } from './store';
 
 async function press(page: Page, button: string | RegExp) {
@@ -74,7 +74,7 @@ test('SQL with a metric table, and then a diagnosis', async ({ page }) => {
 });
 
 test('the variable editor', async ({ page }) => {
-  await page.goto('/variable');
+  await openSaved(page, 'variable');
   const values = page.getByRole('region', { name: 'Preview of values' }).getByTestId('option');
   await tabTo(combobox(page, 'Values of'));
   await enter(page, 'model');
@@ -93,7 +93,7 @@ test('the variable editor', async ({ page }) => {
 });
 
 test('the annotation editor', async ({ page }) => {
-  await page.goto('/annotation');
+  await openSaved(page, 'annotation');
   await addFilter(page, 'job_id', '/demo/chat');
   await switchMode(page, 'Restarts', 'Telemetry gaps');
   await expect(cells(page).filter({ hasText: 'No telemetry' }).first()).toBeVisible();

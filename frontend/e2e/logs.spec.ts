@@ -11,7 +11,7 @@ import {
   legend,
   panel,
   test,
-} from './preview';
+} from './viewer';
 import { MARKUP_LINE, ODD_JOB } from './store';
 
 test('a finding leads to its log, which can be searched, and a line to its context', async ({ page }) => {

@@ -1,6 +1,6 @@
-// Moving about the preview: its tabs, its addresses, its time picker and its charts' marks.
+// Moving about the viewer: its tabs, its addresses, its time picker and its charts' marks.
 import { panelsSettled } from '../scripts/settling';
-import { choose, combobox, expect, expectSaved, legend, panel, test } from './preview';
+import { choose, combobox, expect, expectSaved, legend, panel, test } from './viewer';
 
 const SERVE = '/d/finelog-vllm-serve';
 
@@ -8,7 +8,7 @@ test('the tabs keep the job and the time range', async ({ page }) => {
   await page.goto(`${SERVE}?var-job=/demo/baseline`);
   await page.getByRole('button', { name: /^Time range selected/ }).click();
   await page.getByText('Last 3 hours').click();
-  for (const name of ['Explore', 'Settings', 'Serve']) {
+  for (const name of ['Explore', 'Serve']) {
     await page.getByRole('tab', { name, exact: true }).click();
     await expect(page.getByRole('tab', { name, exact: true, selected: true })).toBeVisible();
   }

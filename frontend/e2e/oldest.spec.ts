@@ -1,7 +1,7 @@
 // The built editors also run on the oldest Grafana that plugin.json allows, whose components differ.
 import { join } from 'node:path';
 import { build } from 'esbuild';
-import { addFilter, choose, combobox, enter, expect, test } from './preview';
+import { addFilter, choose, combobox, enter, expect, test } from './viewer';
 import { ROOT } from './store';
 
 const OLDEST = join(ROOT, 'frontend/oldest');
@@ -11,7 +11,7 @@ test("the editors work on Grafana 11.6's packages", async ({ page }) => {
   const { outputFiles } = await build({
     absWorkingDir: OLDEST,
     entryPoints: ['page.tsx'],
-    // An alias is looked up from the working directory, so the preview's files get the old packages too.
+    // An alias is looked up from the working directory, so the viewer's files get the old packages too.
     alias: { ...Object.fromEntries(SHARED.map((name) => [name, name])), 'react-use/lib': 'react-use/esm' },
     tsconfigRaw: {},
     bundle: true,
@@ -21,7 +21,7 @@ test("the editors work on Grafana 11.6's packages", async ({ page }) => {
     define: { 'process.env.NODE_ENV': '"production"', global: 'globalThis' },
     logLevel: 'error',
   });
-  await page.route('**/js/main.js', (route) =>
+  await page.route('**/js/main-*.js', (route) =>
     route.fulfill({ contentType: 'text/javascript', body: outputFiles[0].text }),
   );
   await page.route('**/public/img/icons/**', (route) =>

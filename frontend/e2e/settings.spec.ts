@@ -1,22 +1,24 @@
 // Configuring a source, and "Save & test".
 import { join } from 'node:path';
-import { expect, tabTo, test } from './preview';
+import type { Page } from '@playwright/test';
+import { keepSettings } from './grafanaSettings';
+import { expect, openEditor, tabTo, test } from './viewer';
 
-const SETTINGS = '/api/datasources/uid/finelog';
+async function openSettings(page: Page, jsonData: Record<string, unknown>) {
+  const stored = await keepSettings(page, jsonData);
+  await openEditor(page, 'settings');
+  return stored;
+}
 
-test.afterEach(async ({ request, preview }) => {
-  await request.put(SETTINGS, { data: { jsonData: { source: preview.store }, secureJsonData: { token: '' } } });
-});
-
-test('testing a source says what is wrong, then what was found', async ({ page, preview, request, consoleErrors }) => {
-  await page.goto('/settings');
-  await page.getByRole('textbox', { name: /^Source/ }).fill(join(preview.store, 'absent'));
+test('testing a source says what is wrong, then what was found', async ({ page, viewer, consoleErrors }) => {
+  const stored = await openSettings(page, { source: viewer.store });
+  await page.getByRole('textbox', { name: /^Source/ }).fill(join(viewer.store, 'absent'));
   await page.getByRole('button', { name: 'Save & test' }).click();
   await expect(page.getByRole('alert')).toContainText('absent');
   // Grafana answers a failed check with status 400, which Chromium logs.
   expect(consoleErrors.splice(0)).toEqual([expect.stringMatching(/status of 400.*\/health$/)]);
 
-  await page.getByRole('textbox', { name: /^Source/ }).fill(preview.store);
+  await page.getByRole('textbox', { name: /^Source/ }).fill(viewer.store);
   await page.getByLabel('Lookback').fill('10m');
   await page.getByRole('button', { name: 'Limits' }).click();
   await page.locator('#finelog-maxRows').fill('lots');
@@ -24,31 +26,26 @@ test('testing a source says what is wrong, then what was found', async ({ page, 
   await page.locator('#finelog-maxRows').fill('5000');
   await page.getByRole('button', { name: 'Save & test' }).click();
   await expect(page.getByRole('status').filter({ hasText: 'telemetry_v1.vllm' })).toBeVisible();
-  expect((await (await request.get(SETTINGS)).json()).jsonData).toEqual({
-    source: preview.store,
+  expect(stored.jsonData).toEqual({
+    source: viewer.store,
     lookback: '10m',
     maxRows: 5000,
   });
 });
 
-test('provisioned settings are shown: workers as one text, limits as text, and nulls', async ({
-  page,
-  preview,
-  request,
-}) => {
+test('provisioned settings are shown: workers as one text, limits as text, and nulls', async ({ page, viewer }) => {
   const workers = 'http://127.0.0.1:7071, http://127.0.0.1:7072';
   const tlsCaCert = '-----BEGIN CERTIFICATE-----';
-  const jsonData = { source: preview.store, workers, tlsCaCert, maxRows: '5000', maxSeries: null, table: null };
-  await request.put(SETTINGS, { data: { jsonData } });
-  await page.goto('/settings');
+  const jsonData = { source: viewer.store, workers, tlsCaCert, maxRows: '5000', maxSeries: null, table: null };
+  await openSettings(page, jsonData);
   await expect(page.getByLabel('Worker addresses')).toHaveValue('http://127.0.0.1:7071\nhttp://127.0.0.1:7072');
   await expect(page.getByLabel('CA certificate')).toHaveValue(tlsCaCert);
   await expect(page.locator('#finelog-maxRows')).toHaveValue('5000');
   await expect(page.locator('#finelog-maxSeries')).toHaveValue('');
 });
 
-test('credentials follow the kind of source, and are stored as secrets', async ({ page, preview, request }) => {
-  await page.goto('/settings');
+test('credentials follow the kind of source, and are stored as secrets', async ({ page, viewer }) => {
+  const stored = await openSettings(page, { source: viewer.store });
   await page.getByRole('textbox', { name: /^Source/ }).fill('s3://bucket');
   await expect(page.getByLabel('Secret access key')).toBeVisible();
   await page.getByRole('textbox', { name: /^Source/ }).fill('gs://bucket');
@@ -57,19 +54,19 @@ test('credentials follow the kind of source, and are stored as secrets', async (
   await expect(page.getByLabel('Secret access key')).toBeHidden();
   await page.getByLabel('Bearer token').fill('dummy-token');
 
-  await page.getByRole('textbox', { name: /^Source/ }).fill(preview.store);
+  await page.getByRole('textbox', { name: /^Source/ }).fill(viewer.store);
   await page.getByRole('button', { name: 'Save & test' }).click();
   await expect(page.getByLabel('Bearer token')).toHaveValue('configured');
-  const stored = async () => (await request.get(SETTINGS)).json();
-  expect(await stored()).toEqual({ jsonData: { source: preview.store }, secureJsonFields: { token: true } });
+  expect(stored).toEqual({ jsonData: { source: viewer.store }, secrets: { token: 'dummy-token' } });
 
   await page.getByRole('button', { name: 'Reset' }).click();
   await page.getByRole('button', { name: 'Save & test' }).click();
-  await expect.poll(async () => (await stored()).secureJsonFields).toEqual({});
+  await expect.poll(() => stored.secrets).toEqual({});
+  await expect(page.getByRole('status').filter({ hasText: 'telemetry_v1.vllm' })).toBeVisible();
 });
 
-test('a limit with a comma is refused, and mended, by keyboard', async ({ page, request, consoleErrors }) => {
-  await page.goto('/settings');
+test('a limit with a comma is refused, and mended, by keyboard', async ({ page, viewer, consoleErrors }) => {
+  const stored = await openSettings(page, { source: viewer.store });
   const [rows, save] = [page.locator('#finelog-maxRows'), page.getByRole('button', { name: 'Save & test' })];
   await tabTo(page.getByRole('button', { name: 'Limits' }));
   await page.keyboard.press('Enter');
@@ -87,5 +84,5 @@ test('a limit with a comma is refused, and mended, by keyboard', async ({ page, 
   await tabTo(save);
   await page.keyboard.press('Enter');
   await expect(page.getByRole('status').filter({ hasText: 'telemetry_v1.vllm' })).toBeVisible();
-  expect((await (await request.get(SETTINGS)).json()).jsonData.maxRows).toBe(1000);
+  expect(stored.jsonData.maxRows).toBe(1000);
 });

@@ -16,7 +16,7 @@ import {
   sent,
   test,
   writeSql,
-} from './preview';
+} from './viewer';
 import { ODD_JOB, ROOT } from './store';
 
 const TABLE = { queryType: 'sql', format: 'table', rawSql: 'SELECT 1' };

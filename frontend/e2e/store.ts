@@ -5,6 +5,9 @@ import { join, resolve } from 'node:path';
 
 export const ROOT = join(import.meta.dirname, '../..');
 
+const BUILT = `dist/gpx_finelog_${process.platform}_${process.arch === 'x64' ? 'amd64' : process.arch}`;
+export const BINARY = resolve(ROOT, process.env.FINELOG_BINARY ?? BUILT);
+
 export const ODD_JOB = `/team/o'brien "naïve" 模型; --%_`;
 export const PATTERN_JOB = String.raw`/team/a.b\d (1)`;
 /** What PATTERN_JOB would match if it were read as a regex. */
@@ -21,10 +24,8 @@ const RUNNING = {
 
 /** Writes the store into `folder`, and returns its source. */
 export function writeStore(folder: string): string {
-  const built = `dist/gpx_finelog_${process.platform}_${process.arch === 'x64' ? 'amd64' : process.arch}`;
-  const binary = resolve(ROOT, process.env.FINELOG_BINARY ?? built);
   const store = join(folder, 'store');
-  execFileSync(binary, ['demo', store], { stdio: 'pipe' });
+  execFileSync(BINARY, ['demo', store], { stdio: 'pipe' });
   const now = Date.now();
   for (const [job, models] of Object.entries(RUNNING)) {
     const scrape = join(folder, 'scrape.txt');
@@ -33,11 +34,11 @@ export function writeStore(folder: string): string {
     );
     writeFileSync(scrape, `# TYPE vllm:num_requests_running gauge\n${samples.join('')}`);
     const scrapes = [5, 4, 3, 2, 1].map((minutes) => `${scrape}@${now - minutes * 60_000}`);
-    execFileSync(binary, ['import', '--to', store, '--job', job, ...scrapes], { stdio: 'pipe' });
+    execFileSync(BINARY, ['import', '--to', store, '--job', job, ...scrapes], { stdio: 'pipe' });
   }
   const log = join(folder, 'serve.log');
   const time = new Date(now - 60_000).toISOString();
   writeFileSync(log, `INFO ${time} plain\nWARNING ${time} ${MARKUP_LINE}\n`);
-  execFileSync(binary, ['import', '--to', store, '--job', ODD_JOB, '--keep-lines', log], { stdio: 'pipe' });
+  execFileSync(BINARY, ['import', '--to', store, '--job', ODD_JOB, '--keep-lines', log], { stdio: 'pipe' });
   return store;
 }

@@ -1,6 +1,6 @@
 // Dashboard variables and ad hoc filters, on Grafana's own variable runners and interpolation.
 import type { Page } from '@playwright/test';
-import { addFilter, choose, expect, explore, openSaved, panel, test, writeSql } from './preview';
+import { addFilter, choose, expect, explore, openEditor, openSaved, panel, test, writeSql } from './viewer';
 import { ODD_JOB, PATTERN_JOB } from './store';
 
 const datasource = { type: 'finelog-vllm-datasource', uid: 'finelog' };
@@ -157,7 +157,7 @@ test('a panel shows and runs a query with nulls, numbers and filters without ope
 });
 
 test('the variable editor lists label values, metric names and SQL rows', async ({ page }) => {
-  await page.goto(`/variable?${new URLSearchParams({ 'var-job': ODD_JOB })}`);
+  await openEditor(page, 'variable', { 'var-job': ODD_JOB });
   const values = page.getByRole('region', { name: 'Preview of values' }).getByTestId('option');
   await choose(page.getByRole('combobox', { name: 'Values of' }), 'model_name');
   await addFilter(page, 'job_id', '$job');
@@ -170,7 +170,7 @@ test('the variable editor lists label values, metric names and SQL rows', async 
   await page.getByRole('radio', { name: 'SQL' }).click();
   await expect(values).toHaveText([ODD_JOB]);
   await writeSql(page, "SELECT 7 AS value, 'seven' AS text");
-  await page.getByText('Development preview').click();
+  await page.getByText('Finelog', { exact: true }).click();
   await expect(values).toHaveText(['seven']);
   await expect(values).toHaveAttribute('title', '7');
 });

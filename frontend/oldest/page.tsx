@@ -5,8 +5,8 @@ import { GlobalStyles, PortalContainer } from '@grafana/ui';
 import React, { useState } from 'react';
 import { createRoot } from 'react-dom/client';
 import { defer } from 'rxjs';
-import { loadPlugin } from '../preview/plugin';
-import { request } from '../preview/request';
+import { loadPlugin } from '../viewer/plugin';
+import { request } from '../viewer/request';
 
 setBackendSrv({ fetch: (options) => defer(() => request(options)) });
 setTemplateSrv({ replace: (text) => text, getVariables: () => [] });

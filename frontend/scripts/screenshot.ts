@@ -1,4 +1,4 @@
-// Saves pictures of pages of a running preview, and prints what went wrong on them.
+// Saves pictures of pages of a running viewer, and prints what went wrong on them.
 import { parseArgs } from 'node:util';
 import { chromium } from '@playwright/test';
 import { launchOptions } from './chromium';

@@ -1,4 +1,4 @@
-// Waits for the preview's panels, for the browser tests and the screenshot command.
+// Waits for the viewer's panels, for the browser tests and the screenshot command.
 import type { Page } from '@playwright/test';
 
 /** Resolves when no request has been in flight, and no panel loading, for half a second. */

@@ -37,6 +37,7 @@ fn write_demo(dir: &Path, now_ms: i64) -> Result<String> {
     summary += &format!(
         r#"
 Next, give that directory to Grafana as the data source's source, or try:
+  {program} serve --source {source} --open
   {program} diagnose --source {source} --job /demo/chat
   {program} query --source {source} --query '{{"metric": "time_to_first_token_seconds", "groupBy": ["job_id"], "instant": true}}'
 "#

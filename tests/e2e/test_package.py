@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from command import Cli
 from missing_parts import stop_without
+from serving import Server
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PLUGIN_ID = "finelog-vllm-datasource"
@@ -66,6 +69,32 @@ def test_it_holds_all_that_its_manifest_names(cli, archive, installed, binary):
     for name in ["module.js", "README.md", "LICENSE", *named]:
         assert stat.S_IMODE((installed / PLUGIN_ID / name).stat().st_mode) == 0o644, name
     assert stat.S_IMODE(binary.stat().st_mode) == 0o755
+
+
+def test_the_viewer_adds_no_second_plugin(installed):
+    # Grafana loads each plugin.json that it finds, at any depth.
+    assert list(installed.rglob("plugin.json")) == [installed / PLUGIN_ID / "plugin.json"]
+
+
+def test_the_unpacked_binary_serves_the_pages_that_lie_beside_it(binary, tmp_path):
+    with Server(Cli(binary), tmp_path) as server:
+        index = server.request("GET", "/")
+        assert index.headers["Content-Type"].startswith("text/html")
+        named = re.findall(r'(?:src|href)="([^"]*)"', index.text)
+        assert {Path(path).suffix for path in named} == {".js", ".css", ".svg"}
+        plugin = f"/public/plugins/{PLUGIN_ID}"
+        dashboards = [include["path"] for include in server.request("GET", f"{plugin}/plugin.json").json()["includes"]]
+        for path in [*named, *(f"{plugin}/{name}" for name in ["module.js", *dashboards])]:
+            on_disk = path.replace(plugin, ".").replace("/public", "viewer")
+            assert server.request("GET", path).content == (binary.parent / on_disk).read_bytes(), path
+        notices = server.request("GET", "/public/THIRD-PARTY-NOTICES.txt").text
+        for name in ["@grafana/ui", "@grafana/scenes", "react", "monaco-editor", "@fontsource/inter"]:
+            assert re.search(rf"^{name} \d\S+ \(.+\)$", notices, re.MULTILINE), name
+
+
+def test_a_plugin_without_the_viewer_is_refused(dist, tmp_path):
+    shutil.copytree(dist, tmp_path / "dist", ignore=shutil.ignore_patterns("gpx_*", "viewer"))
+    assert "lacks viewer/index.html" in package(tmp_path / "dist", tmp_path / "build").stderr
 
 
 def test_grafanas_libraries_accept_the_unpacked_binary(binary):

@@ -129,7 +129,7 @@ func TestABadQueryFailsAlone(t *testing.T) {
 		"metric":   {Query{"queryType": "metric", "metric": "generation_token_total"}, "generation_tokens_total"},
 		"function": {Query{"queryType": "metric", "metric": "num_requests_running", "function": "rate"}, "gauge"},
 		"shape":    {Query{"queryType": "metric", "metric": firstToken, "quantiles": "median"}, "median"},
-		"type":     {Query{"queryType": "promql"}, "promql"},
+		"type":     {Query{"queryType": "graphite"}, "graphite"},
 	}
 	overEachTransport(t, func(t *testing.T, plugin *Plugin) {
 		request := lastHour(sqlTable("SELECT 6 * 7 AS answer"))

@@ -1,4 +1,4 @@
-// Stand-ins for the services that Grafana's app gives its packages, over the preview server's routes.
+// Stand-ins for the services that Grafana's app gives its packages, over the routes of `serve`.
 import {
   type DataQueryRequest,
   type DataQueryResponse,
@@ -12,7 +12,6 @@ import {
 import { initPluginTranslations } from '@grafana/i18n';
 import {
   type BackendSrv,
-  type BackendSrvRequest,
   type DataSourceSrv,
   setAppEvents,
   setBackendSrv,
@@ -25,7 +24,7 @@ import { getLogger, initializeLoggersRegistry } from '@grafana/runtime/unstable'
 import { sceneGraph, type SceneObject } from '@grafana/scenes';
 import { catchError, defer, map, type Observable, of, startWith } from 'rxjs';
 import type { Plugin } from './plugin';
-import { request } from './request';
+import { observeRequest } from './request';
 
 export const DATASOURCE = { type: 'finelog-vllm-datasource', uid: 'finelog' };
 
@@ -59,7 +58,7 @@ export async function installServices(plugin: Plugin): Promise<void> {
   getLogger('grafana/runtime.plugins.datasource').logWarning = () => undefined;
   await initPluginTranslations('grafana');
   setAppEvents(new EventBusSrv());
-  setBackendSrv({ fetch: (options: BackendSrvRequest) => defer(() => request(options)) } as unknown as BackendSrv);
+  setBackendSrv({ fetch: observeRequest } as unknown as BackendSrv);
   setRunRequest(runRequest);
 
   // As in Grafana, interpolation is that of @grafana/scenes.
@@ -81,7 +80,7 @@ export async function installServices(plugin: Plugin): Promise<void> {
     name: 'Finelog',
     meta: plugin.meta,
     access: 'proxy',
-    readOnly: false,
+    readOnly: true,
     isDefault: true,
     jsonData: {},
   };

@@ -20,7 +20,7 @@ const SHARED: Record<string, unknown> = {
 };
 
 export async function fetchFile(path: string): Promise<Response> {
-  const response = await fetch(`${PLUGIN_URL}/${path}`);
+  const response = await fetch(`${location.origin}${PLUGIN_URL}/${path}`);
   if (!response.ok) {
     throw new Error(`The plugin has no ${path}: ${response.statusText}`);
   }
@@ -33,7 +33,7 @@ export async function loadPlugin(): Promise<Plugin> {
   const define = (names: string[], factory: (...shared: unknown[]) => { plugin?: Plugin }) => {
     const missing = names.find((name) => !(name in SHARED));
     if (missing) {
-      throw new Error(`module.js asks for ${missing}, which the preview doesn't provide`);
+      throw new Error(`module.js asks for ${missing}, which the viewer doesn't provide`);
     }
     plugin = factory(...names.map((name) => SHARED[name])).plugin;
   };

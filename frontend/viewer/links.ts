@@ -1,4 +1,4 @@
-// Makes the addresses that lead from one of the preview's pages to another.
+// Makes the addresses that lead from one of the viewer's pages to another.
 import { ALL } from '../src/query';
 
 /** `url` with the page's theme and, if asked, its variables and its time range. */

@@ -1,4 +1,4 @@
-// Registers the preview's panels, field options and transformations, which in Grafana belong to its app.
+// Registers the viewer's panels, field options and transformations, which in Grafana belong to its app.
 import {
   dataLinksOverrideProcessor,
   displayNameOverrideProcessor,
@@ -21,10 +21,11 @@ import { HeatmapPanel } from './HeatmapPanel';
 import { LinesPanel } from './LinesPanel';
 import { LogsPanel } from './LogsPanel';
 import { NoData } from './NoData';
+import { NumbersPanel } from './NumbersPanel';
 import { StatPanel } from './StatPanel';
 import { TablePanel } from './TablePanel';
 
-// Grafana drops any field option that no panel has declared, and so does the preview.
+// Grafana drops any field option that no panel has declared, and so does the viewer.
 const STANDARD_OPTIONS = 'displayName unit min max fieldMinMax decimals noValue color thresholds mappings links';
 const LINE_OPTIONS =
   'drawStyle lineWidth lineStyle lineInterpolation fillOpacity fillBelowTo gradientMode showPoints pointSize ' +
@@ -97,6 +98,7 @@ export function registerPanels(): void {
     trend: dataPanel(orNoData(LinesPanel), LINE_OPTIONS),
     heatmap: dataPanel(HeatmapPanel),
     stat: dataPanel(orNoData(StatPanel)).setNoPadding(),
+    numbers: dataPanel(orNoData(NumbersPanel)).setNoPadding(),
     table: dataPanel(orNoData(TablePanel), TABLE_OPTIONS).setNoPadding(),
     logs: dataPanel(orNoData(LogsPanel)),
     text: new PanelPlugin(TextPanel),
@@ -106,6 +108,6 @@ export function registerPanels(): void {
   }
   setPluginImportUtils({
     getPanelPluginFromCache: () => undefined,
-    importPanelPlugin: (id) => Promise.reject(new Error(`The preview has no ${id} panel`)),
+    importPanelPlugin: (id) => Promise.reject(new Error(`The viewer has no ${id} panel`)),
   });
 }

@@ -1,12 +1,12 @@
-// The plugin's settings editor with Grafana's "Save & test" under it. Settings last until the preview server stops.
+// The plugin's settings editor with Grafana's "Save & test" under it. A test answers for Grafana's server.
 import type { DataSourceSettings } from '@grafana/data';
 import { getDataSourceSrv } from '@grafana/runtime';
 import { Alert, Button } from '@grafana/ui';
 import React, { useEffect, useState } from 'react';
-import { messageOf } from '../src/resources';
-import type { Plugin } from './plugin';
-import { request } from './request';
-import { DATASOURCE } from './services';
+import { messageOf } from '../../src/resources';
+import type { Plugin } from '../../viewer/plugin';
+import { request } from '../../viewer/request';
+import { DATASOURCE } from '../../viewer/services';
 
 const url = `/api/datasources/uid/${DATASOURCE.uid}`;
 

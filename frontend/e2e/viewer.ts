@@ -1,43 +1,30 @@
-// The fixtures of the browser tests: a preview server on a fresh store, and a page whose console must stay clean.
-import { execFileSync, spawn } from 'node:child_process';
-import { once } from 'node:events';
+// The fixtures of the browser tests: `serve` on a fresh store, and a page whose console must stay clean.
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { test as base, expect, type Locator, type Page } from '@playwright/test';
+import { serve } from './serve';
 import { ROOT, writeStore } from './store';
 
 export { expect };
 
-export const test = base.extend<{ consoleErrors: string[] }, { preview: { url: string; store: string } }>({
-  preview: [
+export const test = base.extend<{ consoleErrors: string[] }, { viewer: { url: string; store: string } }>({
+  viewer: [
     // eslint-disable-next-line no-empty-pattern -- Playwright reads a fixture's needs from this pattern.
     async ({}, provide) => {
       const folder = mkdtempSync(join(tmpdir(), 'finelog-e2e-'));
       try {
         const store = writeStore(folder);
-        const program = join(folder, 'preview');
-        execFileSync('go', ['build', '-o', program, './preview'], { cwd: join(ROOT, 'tests/host'), stdio: 'inherit' });
-        const server = spawn(program, ['-source', store, '-port', '0'], {
-          cwd: ROOT,
-          stdio: ['ignore', 'pipe', 'inherit'],
-        });
-        const exited = once(server, 'exit');
-        const [greeting] = await Promise.race([once(server.stdout, 'data'), exited]);
-        const url = /http:\S+/.exec(String(greeting))?.[0];
-        if (url === undefined) {
-          throw new Error(`The preview didn't start: ${greeting}`);
-        }
+        const { url, stop } = await serve(store);
         await provide({ url, store });
-        server.kill();
-        await exited;
+        await stop();
       } finally {
         rmSync(folder, { recursive: true, force: true });
       }
     },
     { scope: 'worker', timeout: 900_000 },
   ],
-  baseURL: ({ preview }, provide) => provide(preview.url),
+  baseURL: ({ viewer }, provide) => provide(viewer.url),
   consoleErrors: [
     async ({ page }, provide) => {
       const errors: string[] = [];
@@ -65,9 +52,27 @@ export function cells(page: Page, title = 'Result'): Locator {
   return panel(page, title).getByRole('gridcell');
 }
 
-/** Opens one of the editors on a query as a dashboard could have saved it. */
-export function openSaved(page: Page, editor: 'explore' | 'variable' | 'annotation', query: object | string) {
-  return page.goto(`/${editor}?${new URLSearchParams({ query: JSON.stringify(query) })}`);
+/** Opens one of the pages in pages/, which hold the editors that the viewer has no place for. */
+export async function openEditor(
+  page: Page,
+  editor: 'variable' | 'annotation' | 'settings',
+  search: Record<string, string> = {},
+) {
+  const built = join(ROOT, 'build/editor-pages');
+  await page.route('**/editor-pages/**', (route) =>
+    route.fulfill({ path: join(built, route.request().url().split('/editor-pages/')[1]) }),
+  );
+  await page.route(
+    ({ pathname }) => pathname === `/${editor}`,
+    (route) => route.fulfill({ path: join(built, 'index.html') }),
+  );
+  return page.goto(`/${editor}?${new URLSearchParams(search)}`);
+}
+
+/** Opens one of the editors on a query as a dashboard could have saved it, or else on a new one. */
+export function openSaved(page: Page, editor: 'explore' | 'variable' | 'annotation', query?: object | string) {
+  const search: Record<string, string> = query === undefined ? {} : { query: JSON.stringify(query) };
+  return editor === 'explore' ? page.goto(`/explore?${new URLSearchParams(search)}`) : openEditor(page, editor, search);
 }
 
 export function explore(page: Page, query: object) {

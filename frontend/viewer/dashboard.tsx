@@ -1,5 +1,11 @@
 // Turns a dashboard's JSON into a scene, the structure that Grafana's own dashboards run on.
-import type { AnnotationQuery, DataTransformerConfig, FieldConfigSource, PluginMeta } from '@grafana/data';
+import {
+  type AnnotationQuery,
+  type DataTransformerConfig,
+  type FieldConfigSource,
+  type PluginMeta,
+  VariableHide,
+} from '@grafana/data';
 import {
   AdHocFiltersVariable,
   behaviors,
@@ -26,14 +32,24 @@ import {
 import type { Dashboard, DashboardLink, DataQuery, Panel, RowPanel, VariableModel } from '@grafana/schema';
 import { LinkButton, Stack } from '@grafana/ui';
 import React from 'react';
+import type { Page } from './App';
 import { linkTo } from './links';
 import { Notices } from './panels/Notices';
 import { fetchFile } from './plugin';
+import { Scene } from './Scene';
 import { TimeControls } from './TimeControls';
 import { useLocation } from './useLocation';
 
-export function loadDashboards(meta: PluginMeta): Promise<Dashboard[]> {
-  return Promise.all((meta.includes ?? []).map(async ({ path = '' }) => (await fetchFile(path)).json()));
+export function dashboardPages(meta: PluginMeta): Promise<Page[]> {
+  return Promise.all((meta.includes ?? []).map(async ({ path = '' }) => toPage(await (await fetchFile(path)).json())));
+}
+
+function toPage(dashboard: Dashboard): Page {
+  return {
+    path: `/d/${dashboard.uid}`,
+    title: (dashboard.title ?? '').replace(/^vLLM (.)/, (_, first: string) => first.toUpperCase()),
+    content: (span) => <Scene build={() => toScene(dashboard)} span={span} />,
+  };
 }
 
 function toVariable(model: VariableModel): SceneVariable {
@@ -60,13 +76,14 @@ function toVariable(model: VariableModel): SceneVariable {
     case 'custom':
       return new CustomVariable({ ...choice, query: String(query) });
     case 'datasource':
-      return new DataSourceVariable({ ...choice, pluginId: String(query) });
+      // There is only one to choose.
+      return new DataSourceVariable({ ...choice, pluginId: String(query), hide: VariableHide.hideVariable });
     case 'textbox':
       return new TextBoxVariable({ ...common, value: String(current?.value ?? query) });
     case 'adhoc':
       return new AdHocFiltersVariable({ ...common, datasource, layout: 'combobox', supportsMultiValueOperators: true });
     default:
-      throw new Error(`The preview has no ${model.type} variables, so it can't show $${name}`);
+      throw new Error(`The viewer has no ${model.type} variables, so it can't show $${name}`);
   }
 }
 
@@ -145,7 +162,7 @@ function LayerSwitch({ layer }: { layer: dataLayers.AnnotationsDataLayer }) {
   );
 }
 
-export function toScene(dashboard: Dashboard): EmbeddedScene {
+function toScene(dashboard: Dashboard): EmbeddedScene {
   const layers = (dashboard.annotations?.list ?? []).map(
     (query) =>
       new dataLayers.AnnotationsDataLayer({
