@@ -1,4 +1,4 @@
-"""Measures the Serve dashboard and a six-panel page over gRPC, beside DuckDB and VictoriaMetrics.
+"""Measures the Serve dashboard and a six-panel page over gRPC, and that page as PromQL, beside other engines.
 
 It needs Linux, prints a Markdown table, and stops if the engines' answers differ.
 """
@@ -15,7 +15,7 @@ from plugin import Program
 from report import table_head, table_row
 from scenarios import SCENARIOS, Benchmark
 
-RIVALS = ["duckdb", "victoria"]
+RIVALS = ["duckdb", "victoria", "prometheus"]
 
 
 def arguments() -> argparse.Namespace:
@@ -23,7 +23,7 @@ def arguments() -> argparse.Namespace:
     built = Path(__file__).resolve().parents[1] / f"dist/gpx_finelog_linux_{architecture}"
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)} (default: all)")
-    parser.add_argument("--against", choices=[*RIVALS, "nothing"], help="one other engine, or none (default: both)")
+    parser.add_argument("--against", choices=[*RIVALS, "nothing"], help="one other engine, or none (default: all)")
     parser.add_argument("--runs", type=int, default=5, help="new plugin processes for each figure (default: 5)")
     parser.add_argument("--hours", type=int, default=24, help='the length of a "day", at least 2 (default: 24)')
     parser.add_argument("--rebuild", action="store_true", help="write the stores again, after the simulator changed")
@@ -51,7 +51,7 @@ def main() -> None:
     baseline = Program("the baseline", chosen.baseline.resolve()) if chosen.baseline else None
     benchmark = Benchmark(plugin, baseline, chosen.cache, chosen.hours, chosen.runs, rivals)
     cores = len(os.sched_getaffinity(0))
-    versions = f"DuckDB {DuckDb.version} and VictoriaMetrics {victoria.VERSION}"
+    versions = f"DuckDB {DuckDb.version}, VictoriaMetrics {victoria.VERSION} and Prometheus 3"
     print(f"Medians on {cores} cores ({platform.machine()}), with {versions}. A day is {chosen.hours} hours.\n")
     print(table_head(baseline is not None), flush=True)
     for name in chosen.scenarios or SCENARIOS:

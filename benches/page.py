@@ -26,6 +26,10 @@ class Panel:
     # its own rule for a sample that straddles two steps, which matters most for a gauge that spikes.
     tolerance: float
 
+    @property
+    def line_names(self) -> list[str]:
+        return list(map(str, QUANTILES)) if self.function == "quantile" else [""]
+
 
 PANELS = (
     Panel("generation_tokens_total", "rate", 0.04),
@@ -60,20 +64,22 @@ class Load:
     view: View
     seconds: float
     panels: list[Lines]
+    # The CPU time that the client itself took of that, where it was measured.
+    client_seconds: float = 0
 
 
 def check_complete(engine: str, load: Load) -> None:
     """Stops the run unless every line has a point in every step, so that no short answer is ever timed."""
     steps = set(range(load.view.start, load.view.end, load.view.step))
     for panel, lines in zip(PANELS, load.panels, strict=True):
-        for name in map(str, QUANTILES) if panel.function == "quantile" else [""]:
+        for name in panel.line_names:
             drawn = len(steps & lines.get(name, {}).keys())
             if drawn < len(steps):
                 raise SystemExit(f"{engine} drew {drawn} of {len(steps)} steps of {panel.metric} {name} in {load.view}")
 
 
-def check_agreement(engine: str, theirs: Load, ours: Load) -> None:
-    """Stops the run unless another engine's lines follow the plugin's."""
+def check_agreement(engine: str, theirs: Load, ours: Load, tolerance: float | None = None) -> None:
+    """Stops the run unless another engine's lines follow the plugin's, within `tolerance` or else each panel's own."""
     # The store begins within the first step, and the engines differ on what came before a first sample.
     steps = range(ours.view.start + ours.view.step, ours.view.end, ours.view.step)
     for panel, their_lines, our_lines in zip(PANELS, theirs.panels, ours.panels, strict=True):
@@ -81,7 +87,7 @@ def check_agreement(engine: str, theirs: Load, ours: Load) -> None:
             distances = sorted(abs(their_lines[name][step] - line[step]) for step in steps)
             distance = fmean(distances[: -max(2, round(SPLIT_STEPS * len(steps)))])
             level = fmean(line[step] for step in steps)
-            if not distance <= panel.tolerance * level:
+            if not distance <= (tolerance or panel.tolerance) * level:
                 raise SystemExit(
                     f"{engine} and the plugin disagree on {panel.metric} {name} in {ours.view}: "
                     f"{distance:.4g} apart on average, at a level of {level:.4g}"

@@ -15,9 +15,12 @@ from typing import TypeVar
 import dashboard
 import dashboard_promql
 import logs
+import prometheus
+import promql_page
 import requests_chart
 import steps
 import victoria
+from browser import Browser
 from duck import DuckDb
 from page import CONNECTIONS, Load, View, check_agreement
 from plugin import CACHE_MIB, Program, launched
@@ -52,7 +55,7 @@ class Visit:
     """What one new process did: it loaded a view, and then perhaps some that it had not seen."""
 
     loads: list[Load]
-    peak_mib: float
+    peak_mib: float = 0
 
 
 @dataclass(frozen=True)
@@ -264,6 +267,38 @@ def page(benchmark: Benchmark) -> Iterator[Figure]:
         )
 
 
+def promql(benchmark: Benchmark) -> Iterator[Figure]:
+    """The baseline is left out, since it may have no `serve`."""
+    day, rivals = benchmark.day, dict[Browser, promql_page.Rival]()
+    with ExitStack() as running:
+        if "victoria" in benchmark.rivals:
+            server: Browser = running.enter_context(victoria.serving(victoria.program(benchmark.cache), day))
+            rivals[server] = promql_page.VICTORIA
+        if "prometheus" in benchmark.rivals:
+            rivals[running.enter_context(prometheus.serving(day))] = promql_page.PROMETHEUS
+        ours: list[Visit] = []
+        theirs: dict[Browser, list[Visit]] = {server: [] for server in rivals}
+        for turn in range(1 + benchmark.runs):
+            # The other servers keep running, so each turn has ranges of its own.
+            view = View(day.start + turn * 2 * STEP_MS, day.end, STEP_MS)
+            with promql_page.serving(benchmark.plugin, day.root) as own:
+                for server, visits in in_turn([(own, ours), *theirs.items()], turn):
+                    visits.append(Visit([promql_page.load(server, each) for each in [view, *unseen_views(view)]]))
+                for server, rival in rivals.items():
+                    for their_load, our_load in zip(theirs[server][-1].loads, ours[-1].loads, strict=True):
+                        alike = promql_page.load(own, our_load.view, rival.reach_ms) if rival.reach_ms else our_load
+                        check_agreement(server.name, their_load, alike, rival.tolerance)
+    what, unseen = "Six panels as PromQL over HTTP", Measured(unseen_seconds(ours))
+    yield Figure(f"{what}, first load", Measured(first_seconds(ours)))
+    for server, rival in rivals.items():
+        seconds = unseen_seconds(theirs[server])
+        yield Figure(f"{what}, unseen range and step", unseen, "s", rival.title, seconds, rival.faster)
+    if not rivals:
+        yield Figure(f"{what}, unseen range and step", unseen)
+    client = median(load.client_seconds for visit in ours for load in visit.loads)
+    yield Figure(f"{what}, the client's own CPU time in a load", Measured(client))
+
+
 def refresh(benchmark: Benchmark) -> Iterator[Figure]:
     refreshes = benchmark.refreshes()
     what, loads = f"Refresh after a new segment ({LATE_SEGMENTS} in turn)", refreshes[0]
@@ -356,6 +391,7 @@ SCENARIOS = {
     "requests": exact_chart,
     "logs": log_of_a_job,
     "page": page,
+    "promql": promql,
     "refresh": refresh,
     "ten-days": ten_days,
     "one-hour": one_hour,

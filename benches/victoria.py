@@ -9,16 +9,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from contextlib import contextmanager
 from pathlib import Path
-from queue import SimpleQueue
-from urllib.parse import urlencode
 
 import duckdb
 
-from page import CONNECTIONS, JOB, PANELS, QUANTILES, Lines, Load, Panel, View, check_complete
+import promql_page
+from browser import Browser
+from page import PANELS, Load, View, check_complete
 from stores import Store
 
 MODULE = "github.com/VictoriaMetrics/VictoriaMetrics/app/victoria-metrics"
@@ -30,40 +28,21 @@ SELECT name, resource_attributes_json, attributes_json,
 FROM read_parquet(?) GROUP BY ALL"""
 
 
-class Victoria:
+class Victoria(Browser):
     def __init__(self, port: int) -> None:
-        self._port = port
-        # A browser keeps its connections open, and so does the plugin's channel.
-        self._connections = SimpleQueue[HTTPConnection]()
-        for _ in range(CONNECTIONS):
-            self._connections.put(HTTPConnection("127.0.0.1", port))
-        self._browser = ThreadPoolExecutor(CONNECTIONS)
-
-    def get_all(self, paths: list[str]) -> list[bytes]:
-        def get(path: str) -> bytes:
-            connection = self._connections.get()
-            try:
-                return _exchange(connection, path)
-            finally:
-                self._connections.put(connection)
-
-        return list(self._browser.map(get, paths))
+        super().__init__("VictoriaMetrics", port)
 
     def load(self, view: View, cached: bool) -> Load:
-        paths = [_query_path(panel, view, cached) for panel in PANELS]
+        paths = [promql_page.query_path(promql_page.expression(panel, view), view, cached) for panel in PANELS]
         started = time.perf_counter()
         replies = self.get_all(paths)
         seconds = time.perf_counter() - started
-        load = Load(view, seconds, [_lines(reply, view) for reply in replies])
-        check_complete("VictoriaMetrics", load)
+        load = Load(view, seconds, [promql_page.lines(reply, view) for reply in replies])
+        check_complete(self.name, load)
         return load
 
     def forget_results(self) -> None:
         self.call("/internal/resetRollupResultCache")
-
-    def call(self, path: str, body: bytes | None = None) -> bytes:
-        with closing(HTTPConnection("127.0.0.1", self._port)) as connection:
-            return _exchange(connection, path, body)
 
     def copy(self, store: Store) -> None:
         """Takes in every sample, the late ones too, and waits until they are merged as old data would be."""
@@ -129,35 +108,3 @@ def _server(binary: Path, data: Path) -> Iterator[Victoria]:
             yield server
         finally:
             process.terminate()
-
-
-def _exchange(connection: HTTPConnection, path: str, body: bytes | None = None) -> bytes:
-    connection.request("GET" if body is None else "POST", path, body)
-    response = connection.getresponse()
-    reply = response.read()
-    if response.status >= 300:
-        raise SystemExit(f"VictoriaMetrics refused {path}: {reply.decode(errors='replace')}")
-    return reply
-
-
-def _query_path(panel: Panel, view: View, cached: bool) -> str:
-    selection = f'{{job_id="{JOB}"}}[{view.step}ms]'
-    if panel.function == "quantile":
-        buckets = f"sum(increase({panel.metric}_bucket{selection})) by (le)"
-        query = f'histogram_quantiles("quantile", {", ".join(map(str, QUANTILES))}, {buckets})'
-    elif panel.function == "rate":
-        query = f"sum(rate({panel.metric}{selection}))"
-    else:
-        query = f"{panel.function}(avg_over_time({panel.metric}{selection}))"
-    # Its point at a time covers the step that ends there.
-    seconds = {"start": (view.start + view.step) / 1000, "end": view.end / 1000, "step": view.step / 1000}
-    return "/api/v1/query_range?" + urlencode({"query": query, **seconds, "nocache": int(not cached)})
-
-
-def _lines(reply: bytes, view: View) -> Lines:
-    return {
-        line["metric"].get("quantile", ""): {
-            round(end * 1000) - view.step: float(value) for end, value in line["values"]
-        }
-        for line in json.loads(reply)["data"]["result"]
-    }
