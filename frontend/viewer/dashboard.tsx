@@ -81,7 +81,13 @@ function toVariable(model: VariableModel): SceneVariable {
     case 'textbox':
       return new TextBoxVariable({ ...common, value: String(current?.value ?? query) });
     case 'adhoc':
-      return new AdHocFiltersVariable({ ...common, datasource, layout: 'combobox', supportsMultiValueOperators: true });
+      return new AdHocFiltersVariable({
+        ...common,
+        datasource,
+        layout: 'combobox',
+        supportsMultiValueOperators: true,
+        useQueriesAsFilterForOptions: true,
+      });
     default:
       throw new Error(`The viewer has no ${model.type} variables, so it can't show $${name}`);
   }
