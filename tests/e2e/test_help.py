@@ -4,7 +4,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "command", ["", "summary", "query", "diagnose", "collect", "import", "demo", "worker", "completions"]
+    "command", ["", "summary", "query", "diagnose", "collect", "import", "demo", "serve", "worker", "completions"]
 )
 def test_a_terminal_of_80_columns_breaks_no_example(cli, command):
     def examples(columns):

@@ -29,7 +29,8 @@ pub async fn label_values(
     name: Result<Path<String>, PathRejection>,
     parameters: Parameters,
 ) -> Result<Reply, Failure> {
-    let key = label_name::unescape(&name.map_err(|_| Failure::bad_parameter("name", "a label's name is UTF-8"))?);
+    let key = name.ok().map(|name| label_name::unescape(&name)).filter(|key| !key.is_empty());
+    let key = key.ok_or_else(|| Failure::bad_parameter("name", "a label's name must be UTF-8, and not empty"))?;
     let (selectors, range) = (parameters.selectors().await?, parameters.listed_range()?);
     list(&parameters, source.promql_label_values(&key, Listing::new(&selectors, range)), |json, value| {
         json.string(value)
