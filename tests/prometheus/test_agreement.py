@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -90,7 +91,7 @@ def serve(request, cli, shared, tmp_path_factory):
 def assert_none(differences):
     shortest = sorted(set(differences), key=len)
     if shortest:
-        pytest.fail(f"{len(shortest)} answers differ:\n" + "\n".join(shortest[:25]), pytrace=False)
+        pytest.fail(f"{len(shortest)} answers differ:\n" + "\n".join(shortest[:50]), pytrace=False)
 
 
 def test_public_queries(serve, shared, tmp_path):
@@ -119,6 +120,18 @@ def test_public_queries(serve, shared, tmp_path):
     assert_none(differences)
     assert counts["error"] == 0
     assert counts["data"] >= FLOORS.get(serve.name, FLOOR)
+
+
+def test_corners(serve, tmp_path):
+    lines = Path(__file__).with_name("corners.promql").read_text(encoding="utf-8").splitlines()
+    last = serve.times_ms[-1] / 1000
+    calls = [("query", {"time": last - 11}), ("query_range", {"start": last - 120, "end": last, "step": 7})]
+    differences = []
+    with serve.beside_prometheus(tmp_path, serve.samples) as pair:
+        for text in (line for line in lines if line and not line.startswith("#")):
+            found = (pair.compare(path, {"query": text, **form}).difference for path, form in calls)
+            differences += [f"{text}: {difference}" for difference in found if difference][:1]
+    assert_none(differences)
 
 
 def random_call(random, times_ms):
