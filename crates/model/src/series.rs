@@ -110,6 +110,7 @@ pub struct IdentityColumns<'a> {
 pub struct Series {
     /// The canonical name, which may not be the one that it is stored under.
     pub name: String,
+    stored_name: Box<str>,
     pub sample_type: SampleType,
     pub cluster: String,
     pub service: String,
@@ -136,6 +137,7 @@ impl Series {
         labels.extend(parse_labels(stored.attributes_json));
         let mut series = Self {
             name: spelling.canonical,
+            stored_name: stored.name.into(),
             sample_type: SampleType::Gauge,
             cluster: if stored.cluster.is_empty() { "local" } else { stored.cluster }.to_owned(),
             service: stored.service.to_owned(),
@@ -152,6 +154,22 @@ impl Series {
         series.replica = series.derive_replica();
         series.producer_key = series.derive_producer();
         series
+    }
+
+    /// Columns that give this series again.
+    pub fn identity(&self) -> IdentityColumns<'_> {
+        IdentityColumns {
+            name: &self.stored_name,
+            cluster: if self.cluster == "local" { "" } else { &self.cluster },
+            service: &self.service,
+            kind: match self.sample_type {
+                SampleType::Delta => "counter",
+                SampleType::Observation => "histogram",
+                SampleType::Counter | SampleType::Gauge | SampleType::Component => "gauge",
+            },
+            resource_json: &self.resource_json,
+            attributes_json: &self.attributes_json,
+        }
     }
 
     /// A label's value, or the empty string.

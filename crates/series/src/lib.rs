@@ -19,6 +19,7 @@ mod json_numbers;
 mod lineup;
 pub mod log;
 mod of_tasks;
+pub mod packed;
 mod pages;
 mod producer;
 mod prune;

@@ -19,6 +19,9 @@ use crate::steps::STEP_ROW;
 /// The beginnings of names whose families have few rows, and lie side by side in a file that is sorted by name.
 const SMALL_NEIGHBOURS: [&[&str]; 2] = [&["kv_cache_", "log_", "num_"], &["prefix_cache_", "prompt_tokens_"]];
 
+/// To look for more jobs than this in a text takes longer than to parse it.
+const FEW_JOBS: usize = 8;
+
 /// Whole families of some jobs. It is part of a cache key, so it leaves out the range and all other filters.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Scope {
@@ -189,6 +192,14 @@ impl Scope {
         self.nodes.as_ref().is_none_or(|nodes| {
             !json.contains(NODE) || json.contains('\\') || nodes.iter().any(|node| json.contains(node.as_str()))
         })
+    }
+
+    /// Whether this JSON of labels can give a series a wanted job. It spares parsing the labels of all the others.
+    pub(super) fn may_name_job(&self, json: &str) -> bool {
+        // An escape, or a value that is not text, can be written otherwise than it reads.
+        let may_be =
+            |job: &String| json.contains(job.as_str()) || serde_json::from_str::<serde_json::Value>(job).is_ok();
+        self.jobs.as_ref().is_none_or(|jobs| jobs.len() > FEW_JOBS || json.contains('\\') || jobs.iter().any(may_be))
     }
 
     pub(super) fn wants_labels(&self, series: &Series) -> bool {

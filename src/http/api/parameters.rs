@@ -75,7 +75,7 @@ impl Parameters {
             let cause = format!("there are more than the limit of {MAX_SELECTORS} selectors");
             return Err(Failure::bad_parameter("match[]", cause));
         }
-        let parse = move || texts.iter().map(|text| SeriesSelector::parse(text)).collect::<Result<_>>();
+        let parse = move || SeriesSelector::parse_all(&texts);
         aside(parse).await?.map_err(|error| Failure::bad_parameter("match[]", error))
     }
 

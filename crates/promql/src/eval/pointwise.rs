@@ -23,9 +23,7 @@ impl Pointwise {
     /// Only `round` can lack a parameter that it uses, and 1 is its default.
     #[inline]
     fn apply(self, value: f64, [first, second]: [f64; 2]) -> f64 {
-        // Unlike Rust's `min` and `max`, these give NaN if either number is.
-        let at_least = |value: f64, least: f64| if value < least || least.is_nan() { least } else { value };
-        let at_most = |value: f64, most: f64| if value > most || most.is_nan() { most } else { value };
+        let at_most = |value: f64, most: f64| -at_least(-value, -most);
         match self {
             Self::Math(function) => function(value),
             Self::Clamp if second < first => ABSENT,
@@ -37,6 +35,12 @@ impl Pointwise {
             Self::Replace => first,
         }
     }
+}
+
+/// The greater number, as Go has it: NaN if either is, unless the other is infinitely great.
+#[inline]
+fn at_least(value: f64, least: f64) -> f64 {
+    if value < least || least == f64::INFINITY || (least.is_nan() && value != f64::INFINITY) { least } else { value }
 }
 
 impl Evaluator {

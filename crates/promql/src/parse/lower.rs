@@ -12,6 +12,7 @@ use promql_parser::parser::{
 
 use super::matchers::Matcher;
 use super::outline::Parts;
+use super::patterns::Patterns;
 use super::{Duration, Position, experimental};
 use crate::eval::{Arithmetic, OverTime, Pointwise};
 use crate::functions::{self, FOR_NATIVE_HISTOGRAMS, Function};
@@ -24,19 +25,20 @@ use crate::plan::{
 /// The most operators between the root and a leaf. Each operator of `a + b + c` counts.
 const MAX_DEPTH: usize = 256;
 
-pub fn plan(tree: &Expr, parts: Parts) -> Result<Plan> {
-    Lowering { parts, selectors: 0, depth: 0, named_labels: Labels::default() }.any(tree)
+pub fn plan(tree: &Expr, parts: Parts, patterns: &mut Patterns) -> Result<Plan> {
+    Lowering { parts, patterns, selectors: 0, depth: 0, named_labels: Labels::default() }.any(tree)
 }
 
-struct Lowering {
+struct Lowering<'a> {
     parts: Parts,
+    patterns: &'a mut Patterns,
     selectors: usize,
     depth: usize,
     /// The labels to which the latest selector gave one value.
     named_labels: Labels,
 }
 
-impl Lowering {
+impl Lowering<'_> {
     fn any(&mut self, tree: &Expr) -> Result<Plan> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
@@ -245,7 +247,7 @@ impl Lowering {
             }
             (Function::LabelReplace, [input, target, replacement, key, pattern]) => {
                 let (replacement, key, pattern) = (self.text(replacement)?, self.text(key)?, self.text(pattern)?);
-                let pattern = self.parts.patterns.compile(&pattern).map_err(|error| error.within(at(5)))?;
+                let pattern = self.patterns.compile(&pattern).map_err(|error| error.within(at(5)))?;
                 let source = Relabelling::Replace { key, pattern, replacement };
                 Vector::Relabel { target: self.label_name(target)?, source, input: self.vector(input)? }
             }

@@ -58,7 +58,8 @@ fn matcher(key: &Token, operator: &Token, value: &Token, patterns: &mut Patterns
     Ok(Matcher { filter, equals: operator.is("=").then_some(wanted) })
 }
 
-fn text(token: &Token) -> Result<String> {
+/// The value of a string.
+pub fn text(token: &Token) -> Result<String> {
     if token.kind != Kind::Text {
         return Err(token.unexpected("a value in quotes"));
     }

@@ -16,6 +16,7 @@ use std::sync::Arc;
 pub use durations::{Duration, parse_duration};
 use finelog_model::error::{Error, Result};
 use finelog_model::labels::Filter;
+use patterns::Patterns;
 pub use patterns::compile_search;
 use promql_parser::parser::{self, Expr};
 pub use tokens::Position;
@@ -37,9 +38,7 @@ pub struct SeriesSelector {
 
 impl Expression {
     pub fn parse(text: &str) -> Result<Self> {
-        let (rest, parts) = outline::take_apart(text)?;
-        let plan = lower::plan(&parse_with_library(&rest)?, parts)?;
-        Ok(Self { text: text.into(), plan: Arc::new(plan) })
+        Ok(Self { plan: Arc::new(plan(text, &mut Patterns::default())?), text: text.into() })
     }
 
     pub fn text(&self) -> &str {
@@ -58,7 +57,12 @@ impl Expression {
 
     /// The syntax tree, in the JSON of Prometheus's `parse_query`.
     pub fn tree(&self) -> Result<serde_json::Value> {
-        serde_json::to_value(parse_with_library(&self.text)?).map_err(Error::internal)
+        let tree = parse_with_library(&self.text).map_err(|_| {
+            Error::invalid(
+                "the query is valid, but has no tree here: write its durations and strings in their plain forms",
+            )
+        })?;
+        serde_json::to_value(tree).map_err(Error::internal)
     }
 
     /// The query laid out for reading. One with a duration expression stays as it was written.
@@ -69,13 +73,28 @@ impl Expression {
 
 impl SeriesSelector {
     pub fn parse(text: &str) -> Result<Self> {
-        match &*Expression::parse(text)?.plan {
+        Self::read(text, &mut Patterns::default())
+    }
+
+    /// The limits on regular expressions hold for all of them together.
+    pub fn parse_all(texts: &[String]) -> Result<Vec<Self>> {
+        let mut patterns = Patterns::default();
+        texts.iter().map(|text| Self::read(text, &mut patterns)).collect()
+    }
+
+    fn read(text: &str, patterns: &mut Patterns) -> Result<Self> {
+        match plan(text, patterns)? {
             Plan::Vector(Vector::Latest(selector)) if matches!(selector.shift, Shift { at: None, offset: None }) => {
-                Ok(Self { filters: selector.filters.clone() })
+                Ok(Self { filters: selector.filters })
             }
             _ => Err(Error::invalid("parse error: expected only a selector, such as up{job=\"a\"}")),
         }
     }
+}
+
+fn plan(text: &str, patterns: &mut Patterns) -> Result<Plan> {
+    let (rest, parts) = outline::take_apart(text, patterns)?;
+    lower::plan(&parse_with_library(&rest)?, parts, patterns)
 }
 
 fn parse_with_library(text: &str) -> Result<Expr> {

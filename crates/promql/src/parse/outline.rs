@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use finelog_model::error::{Error, Result};
+use promql_parser::util::escape_string;
 
 use super::durations::{self, Duration};
 use super::experimental;
@@ -23,7 +24,6 @@ pub struct Parts {
     pub durations: Vec<Duration>,
     /// The calls of each name in lower case, in the order of the text.
     pub calls: HashMap<String, VecDeque<Call>>,
-    pub patterns: Patterns,
 }
 
 #[derive(Debug, Default)]
@@ -33,7 +33,7 @@ pub struct Call {
 }
 
 /// The query's outline, and the parts that were taken out of it.
-pub fn take_apart(text: &str) -> Result<(String, Parts)> {
+pub fn take_apart(text: &str, patterns: &mut Patterns) -> Result<(String, Parts)> {
     let too_long = |limit: String| Error::limit(format!("the query is too long: the limit is {limit}"));
     if text.len() > MAX_BYTES {
         return Err(too_long(format!("{} MiB", MAX_BYTES >> 20)));
@@ -49,7 +49,7 @@ pub fn take_apart(text: &str) -> Result<(String, Parts)> {
     while let Some(token) = rest.first() {
         let (own, mut after) = rest.split_at(1 + if token.is("(") { 0 } else { token.reach });
         let written = if token.is("{") {
-            parts.matchers.push(matchers::read(own, &mut parts.patterns)?);
+            parts.matchers.push(matchers::read(own, patterns)?);
             format!("{{part=\"{}\"}}", parts.matchers.len() - 1)
         } else if token.is("[") {
             parts.window(token, &own[1..token.reach])?
@@ -62,6 +62,9 @@ pub fn take_apart(text: &str) -> Result<(String, Parts)> {
             && after.first().is_none_or(|next| !next.is("{"))
         {
             return Err(experimental(format_args!("`{}`", token.text)));
+        } else if token.kind == Kind::Text {
+            // The library would look for escapes in a raw string too.
+            format!("\"{}\"", escape_string(&matchers::text(token)?))
         } else if token.kind == Kind::Number {
             durations::number(token)?.to_string()
         } else {

@@ -3,15 +3,22 @@
 use std::collections::BTreeSet;
 
 use finelog_model::error::{Error, Result};
-use finelog_model::labels::{Test, compile_regex};
-use regex::Regex;
+use finelog_model::labels::{Test, compile_anchored, compile_regex};
+use regex::{Regex, RegexBuilder};
 
 /// The most regular expressions that one query may have compiled. A list of literals needs no compiling.
 const MAX_COMPILED: usize = 200;
 
-/// Counts what a query has had compiled.
+/// The most of them that may compile to more than [`SMALL_BYTES`]. Compiling cannot be interrupted.
+const MAX_LARGE: usize = 4;
+const SMALL_BYTES: usize = 128 << 10;
+
+/// Counts what a request has had compiled.
 #[derive(Debug, Default)]
-pub struct Patterns(usize);
+pub struct Patterns {
+    compiled: usize,
+    large: usize,
+}
 
 impl Patterns {
     /// The test that a whole value matches. A list of literals, such as `(a|b\.c)`, can prune what is read.
@@ -25,13 +32,23 @@ impl Patterns {
 
     /// Anchored at both ends.
     pub fn compile(&mut self, pattern: &str) -> Result<Regex> {
-        self.0 += 1;
-        if self.0 > MAX_COMPILED {
+        self.compiled += 1;
+        if self.compiled > MAX_COMPILED {
             return Err(Error::limit(format!(
                 "the query has more than the limit of {MAX_COMPILED} regular expressions"
             )));
         }
-        finelog_model::labels::compile_anchored(&translate(pattern))
+        let pattern = translate(pattern);
+        if let Err(regex::Error::CompiledTooBig(_)) = RegexBuilder::new(&pattern).size_limit(SMALL_BYTES).build() {
+            self.large += 1;
+        }
+        if self.large > MAX_LARGE {
+            let kib = SMALL_BYTES >> 10;
+            return Err(Error::limit(format!(
+                "more than {MAX_LARGE} regular expressions compile to over {kib} KiB: simplify them"
+            )));
+        }
+        compile_anchored(&pattern)
     }
 }
 

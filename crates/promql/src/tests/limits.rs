@@ -30,6 +30,7 @@ fn a_query_that_is_too_long_or_too_deep_is_refused() {
         (format!("x{{a=\"{}\"}}", "a".repeat(1 << 20)), "too long"),
         (format!("x{{{}}}", (0..201).map(|nth| format!("a=~\"{nth}.\"")).join(",")), "regular expressions"),
         ("x{a=~\"((a{1000}){1000}){1000}\"}".into(), "compiles to more"),
+        (["x{a=~`(a{100}){100}`}"; 5].join("+"), "compile to over"),
     ] {
         // The program's threads have large stacks, and a test's does not.
         let parsing =

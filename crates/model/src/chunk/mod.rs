@@ -1,9 +1,13 @@
 //! The compact form in which samples are cached and read.
 
+mod bytes;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+
+pub use bytes::PackedChunk;
 
 use crate::series::Series;
 use crate::time::TimeRange;
@@ -214,7 +218,7 @@ impl Chunk {
     }
 
     /// Adds the samples at `positions`, which came from [`Self::within`].
-    pub(crate) fn append_to(&self, positions: Range<usize>, samples: &mut Samples) {
+    pub fn append_to(&self, positions: Range<usize>, samples: &mut Samples) {
         self.append_times(positions.clone(), &mut samples.times);
         self.append_values(positions.clone(), &mut samples.values);
         samples.deliveries.extend_from_slice(self.deliveries.get(positions).unwrap_or_default());
