@@ -66,7 +66,8 @@ test('SQL with a metric table, and then a diagnosis', async ({ page }) => {
   await enter(page, 'num_requests_running');
   await expectSaved(page, { rawSql: 'SELECT value FROM metric1', with: { metric1: { function: 'avg' } } });
 
-  await switchMode(page, 'SQL', 'Chart');
+  await switchMode(page, 'SQL', 'PromQL');
+  await switchMode(page, 'PromQL', 'Chart');
   await switchMode(page, 'Chart', 'Summary');
   await switchMode(page, 'Summary', 'Logs');
   await switchMode(page, 'Logs', 'Diagnose');

@@ -78,5 +78,5 @@ test("an instant query's series are listed with their whole names", async ({ pag
 test('numbers that JSON lacks reach a table', async ({ page }) => {
   const numbers = ['NaN', 'inf', '-inf'].map((text, at) => `CAST('${text}' AS DOUBLE) AS n${at}`);
   await explore(page, { queryType: 'sql', format: 'table', rawSql: `SELECT ${numbers}, 0.25 AS plain` });
-  await expect(cells(page)).toHaveText(['NaN', 'Infinity', '-Infinity', '0.250']);
+  await expect(cells(page)).toHaveText(['NaN', '∞', '-∞', '0.250']);
 });
