@@ -118,6 +118,7 @@ export const PROMQL_EXAMPLES: Example[] = [
       queryType: 'promql',
       expr: 'sum by (le) (increase(vllm:e2e_request_latency_seconds_bucket[$__rate_interval]))',
       resultFormat: 'heatmap',
+      minStep: '1m',
     },
   },
   {

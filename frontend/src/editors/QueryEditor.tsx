@@ -39,12 +39,7 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
   const { datasource, data, app } = props;
   const query = readQuery(props.query);
   const mode = query.queryType;
-  const tables: Partial<Record<QueryType, string>> = {
-    metric: query.table,
-    sql: query.table,
-    promql: query.table,
-    logs: 'log',
-  };
+  const tables: Partial<Record<QueryType, string>> = { metric: query.table, sql: query.table, logs: 'log' };
   const context = useEditorContext(datasource, props.range ?? data?.timeRange, tables[mode]);
   const intervalMs = data?.request?.intervalMs ?? DEFAULT_STEP_MS;
   const latest = useLatest(props);
@@ -128,7 +123,7 @@ export function QueryEditor(props: QueryEditorProps<DataSource, SavedQuery, Sett
           />
         </MetricBuilder>
       )}
-      {(mode === 'sql' || mode === 'promql') && query.table && (
+      {mode === 'sql' && query.table && (
         <Row>
           <TableField context={context} table={query.table} onChange={(table) => change({ ...query, table })} />
         </Row>
