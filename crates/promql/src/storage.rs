@@ -59,4 +59,6 @@ pub struct Samples {
     pub values: Vec<f64>,
     /// The ascending times from which the series has no value, until its next sample.
     pub stale: Arc<Vec<i64>>,
+    /// Set if it is known that no value is below the one before it, which spares a rate the search for resets.
+    pub never_falls: bool,
 }

@@ -52,7 +52,8 @@ struct Life {
 /// What is known about one series.
 pub struct Witness {
     series: Arc<Series>,
-    scrapes: Option<StoredSeries>,
+    /// When its endpoint was scraped, if that has several targets, and when its target was.
+    scrapes: [Option<StoredSeries>; 2],
     lives: Arc<Vec<Life>>,
     lookback_ms: i64,
     now: i64,
@@ -98,9 +99,12 @@ impl Witnesses {
     /// `None` for occurrences, which come when they come.
     pub fn of(&self, series: &Arc<Series>) -> Option<Witness> {
         let is_scraped = !series.name.starts_with(LOG_PREFIX) && series.name != settings::METRIC;
+        let own = target(series);
+        let endpoint = [own[0].clone(), own[1].clone(), String::new(), String::new()];
+        let endpoint = Some(&endpoint).filter(|endpoint| **endpoint != own);
         (!series.sample_type.is_occurrence()).then(|| Witness {
             series: Arc::clone(series),
-            scrapes: self.scrapes.get(&target(series)).filter(|_| is_scraped).cloned(),
+            scrapes: [endpoint, Some(&own)].map(|key| self.scrapes.get(key.filter(|_| is_scraped)?).cloned()),
             lives: self.lives.get(&job(series)).cloned().unwrap_or_default(),
             lookback_ms: self.lookback_ms,
             now: self.now,
@@ -112,8 +116,15 @@ impl Witness {
     /// The times at which a series with samples at `times` went stale.
     pub fn stale_times(&self, times: &[i64], budget: &Budget) -> Result<Vec<i64>> {
         let mut memory = budget.reservation();
-        let scrapes =
-            self.scrapes.as_ref().map(|stored| stored.samples(&mut memory)).transpose()?.unwrap_or_default().times;
+        let [endpoint, own] = &self.scrapes;
+        let mut times_of = |stored: &Option<StoredSeries>| {
+            stored.as_ref().map_or(Ok(Vec::new()), |stored| stored.samples(&mut memory).map(|samples| samples.times))
+        };
+        // Samples that came with times of their own were scraped by someone else, and the endpoint says nothing of them.
+        let mut scrapes = times_of(endpoint)?;
+        if !times.iter().all(|time| scrapes.binary_search(time).is_ok()) {
+            scrapes = times_of(own)?;
+        }
         let (mut marks, mut later) = (Vec::new(), &scrapes[..]);
         for (nth, &time) in times.iter().enumerate() {
             let (interval, next) = (nth.checked_sub(1).map(|before| time - times[before]), times.get(nth + 1));

@@ -165,15 +165,23 @@ impl Bundle for Selectees {
     fn unpack(&self, budget: &Budget) -> Result<(Vec<Samples>, Reservation)> {
         let is_selected = |series: &Series| self.series.iter().any(|own| std::ptr::eq(&**own, series));
         let Tracks { tracks, memory } = self.producer.tracks(is_selected, budget)?;
-        let (mut all, mut whole_states) = (Vec::<Samples>::new(), None);
+        let (mut all, mut regular) = (Vec::<Samples>::new(), None);
         for mut track in tracks {
             // The components of a histogram mostly share their states, which are then searched once.
-            let is_known = whole_states.as_ref().is_some_and(|known| Arc::ptr_eq(known, &track.states));
-            if is_known || !track.states.contains(&State::Skipped) {
-                whole_states = Some(Arc::clone(&track.states));
-            } else {
+            let is_regular = regular.as_ref().is_some_and(|known| Arc::ptr_eq(known, &track.states))
+                || track
+                    .states
+                    .iter()
+                    .enumerate()
+                    .all(|(nth, state)| *state == if nth == 0 { State::Fresh } else { State::Counted });
+            if is_regular {
+                regular = Some(Arc::clone(&track.states));
+            } else if track.states.contains(&State::Skipped) {
                 self.drop_incomplete_scrapes(&mut track);
             }
+            // A gauge or a histogram's sum can fall without a fresh start.
+            let never_falls =
+                is_regular && (track.series.sample_type == SampleType::Counter || track.series.le.is_some());
             if track.series.sample_type == SampleType::Delta {
                 add_up(&mut track);
             }
@@ -182,7 +190,7 @@ impl Bundle for Selectees {
                 (Some(witness), _) => Arc::new(witness.stale_times(&track.times, budget)?),
                 (None, _) => Arc::default(),
             };
-            all.push(Samples { times: track.times, values: track.values, stale });
+            all.push(Samples { times: track.times, values: track.values, stale, never_falls });
         }
         Ok((all, memory))
     }

@@ -135,14 +135,18 @@ async fn a_series_is_stale_from_the_first_scrape_that_it_missed() {
             "gauge g{job_id=failed} = 1 2 _ 4",
             "gauge prometheus_source_available{job_id=slow} = 1 1 _ 1 1",
             "gauge g{job_id=slow} = 1 2 _ 4 5",
+            "gauge g{job_id=slow,pod=left} = 1 _ _ 4 5",
+            "gauge g{job_id=slow,pod=federated} = 7:1 67:2",
             "gauge g{job_id=outage} = 1 2 900:3",
         ],
     );
     assert_eq!(store.over(0, 90, 15, "g{job='failed'}").await, ["it = 0:1 15:2 45:4"]);
-    assert_eq!(store.over(0, 90, 15, "g{job='slow'}").await, ["it = 0:1 15:2 30:2 45:4 60:5"]);
+    assert_eq!(store.over(0, 90, 15, "g{job='slow', pod=''}").await, ["it = 0:1 15:2 30:2 45:4 60:5"]);
+    assert_eq!(store.over(0, 60, 15, "g{pod='left'}").await, ["it = 0:1 45:4 60:5"]);
+    assert_eq!(store.over(15, 75, 30, "g{pod='federated'}").await, ["it = 30:1 60:1"]);
     assert_eq!(store.over(0, 90, 15, "g{job='outage'}").await, ["it = 0:1 15:2"]);
     // The range's end does not make a series stale.
-    assert_eq!(store.at(35, "g{job='slow'}", "it").await, ["it = 35:2"]);
+    assert_eq!(store.at(35, "g{job='slow', pod=''}", "it").await, ["it = 35:2"]);
 }
 
 #[tokio::test]

@@ -59,7 +59,9 @@ impl Fold {
             Self::Present => 1.0,
             _ => {
                 let mut so_far = Accumulator::default();
-                values.iter().for_each(|value| self.add(&mut so_far, *value));
+                // A variance is the same around any origin, and a near one loses fewer digits.
+                let origin = if matches!(self, Self::Deviation | Self::Variance) { values[0] } else { 0.0 };
+                values.iter().for_each(|value| self.add(&mut so_far, *value - origin));
                 self.result(&so_far).unwrap_or(f64::NAN)
             }
         }
@@ -124,6 +126,10 @@ pub fn quantile(quantile: f64, values: &mut [f64]) -> f64 {
     let order = |a: &f64, b: &f64| a.partial_cmp(b).unwrap_or_else(|| b.is_nan().cmp(&a.is_nan()));
     let rank = quantile * (values.len() - 1) as f64;
     let (_, &mut lower, above) = values.select_nth_unstable_by(rank as usize, order);
+    // Zero times an infinite neighbour would be NaN.
+    if rank.fract() == 0.0 {
+        return lower;
+    }
     let upper = above.iter().copied().min_by(order).unwrap_or(lower);
     lower * (1.0 - rank.fract()) + upper * rank.fract()
 }
@@ -149,6 +155,7 @@ mod tests {
     fn a_quantile_lies_between_its_neighbours() {
         assert_eq!(quantile(0.25, &mut [30.0, 10.0, 20.0]), 15.0);
         assert_eq!(quantile(1.0, &mut [30.0, f64::NAN, 20.0]), 30.0);
+        assert_eq!(quantile(0.5, &mut [1.0, f64::INFINITY, f64::INFINITY]), f64::INFINITY);
         assert_eq!(quantile(-1.0, &mut [1.0]), f64::NEG_INFINITY);
     }
 }

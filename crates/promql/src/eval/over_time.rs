@@ -62,7 +62,7 @@ impl Walk<'_> {
             if let OverTime::Rate | OverTime::Increase | OverTime::Delta = self.function {
                 let extrapolations = Extrapolations::new(self.function, self.windows, times, self.budget)?;
                 for (samples, column) in sharing.iter().zip(&mut columns) {
-                    extrapolations.apply(&samples.values, &mut column.values, &mut pacer)?;
+                    extrapolations.apply(samples, &mut column.values, &mut pacer)?;
                 }
                 continue;
             }

@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::clock::Windows;
 use super::columns::Pacer;
 use super::over_time::OverTime;
+use crate::storage::Samples;
 
 /// All that depends only on the samples' times, for each window that has two.
 pub struct Extrapolations {
@@ -52,11 +53,14 @@ impl Extrapolations {
         Ok(Self { windows: all, is_counter: function != OverTime::Delta, divisor, _memory: memory })
     }
 
-    /// `values` go with the times that it was made for.
-    pub fn apply(&self, values: &[f64], column: &mut [f64], pacer: &mut Pacer) -> Result<()> {
+    /// `samples` have the times that it was made for.
+    pub fn apply(&self, samples: &Samples, column: &mut [f64], pacer: &mut Pacer) -> Result<()> {
+        let values = &samples.values[..];
         let pairs = || values.iter().zip(values.iter().skip(1));
         // Most counters never fall, and this test takes many values at a time.
-        let has_fallen = self.is_counter && pairs().fold(false, |fell, (before, after)| fell | (after < before));
+        let has_fallen = self.is_counter
+            && !samples.never_falls
+            && pairs().fold(false, |fell, (before, after)| fell | (after < before));
         let peaks = if has_fallen { pairs().positions(|(before, after)| after < before).collect() } else { Vec::new() };
         let mut later_peaks = &peaks[..];
         for window in &self.windows {

@@ -211,7 +211,7 @@ impl Lowering<'_> {
                 parameters: parameters.iter().map(|own| self.scalar(own)).try_collect()?,
             },
             (Function::Timestamp, [input]) => match bare(input) {
-                Expr::VectorSelector(selector) => Vector::SampleTime(self.selector(selector)?),
+                Expr::VectorSelector(selector) if !call.has_plus => Vector::SampleTime(self.selector(selector)?),
                 _ => Vector::Pointwise {
                     function: Pointwise::Replace,
                     input: self.vector(input)?,
@@ -228,6 +228,9 @@ impl Lowering<'_> {
                 parameter: parameter.first().map(|own| self.scalar(own)).transpose()?,
                 position: at(1),
             },
+            (Function::Absent, [input]) if call.has_plus => {
+                Vector::Absent { input: self.vector(input)?, labels: Labels::default() }
+            }
             (Function::Absent, [input]) => Vector::Absent { input: self.vector(input)?, labels: self.labels_of(input) },
             (Function::AbsentOverTime, [range]) => {
                 let (function, input) = (OverTime::Last, self.range(range)?);

@@ -30,6 +30,8 @@ pub struct Parts {
 pub struct Call {
     /// That of the name, and then that of each argument.
     pub positions: Vec<Position>,
+    /// Whether the first argument begins with `+`. The library drops it, but `+x` is no longer a selector.
+    pub has_plus: bool,
 }
 
 /// The query's outline, and the parts that were taken out of it.
@@ -119,6 +121,7 @@ fn call(tokens: &[Token]) -> Option<Call> {
     }
     let reach = rest.first().filter(|bracket| bracket.is("("))?.reach;
     let mut inside = &rest[1..reach];
+    let has_plus = inside.iter().find(|token| !token.is("(")).is_some_and(|token| token.is("+"));
     let (mut positions, mut begins_argument) = (vec![name.position], true);
     while let Some(token) = inside.first() {
         if begins_argument {
@@ -126,5 +129,5 @@ fn call(tokens: &[Token]) -> Option<Call> {
         }
         (inside, begins_argument) = (&inside[1 + token.reach..], token.is(","));
     }
-    Some(Call { positions })
+    Some(Call { positions, has_plus })
 }

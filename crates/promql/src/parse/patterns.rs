@@ -118,6 +118,11 @@ fn escape(text: &str) -> (String, usize) {
             let length = text.find('}').map_or(text.len(), |closing| closing + 1);
             return (text[..length].to_owned(), length);
         }
+        // Alone, a digit other than 0 would be a back-reference, which neither has.
+        '0'..='7' if letter == '0' || text[2..].starts_with(|next: char| next.is_digit(8)) => {
+            let digits: Vec<u32> = text[1..].chars().take(3).map_while(|digit| digit.to_digit(8)).collect();
+            return (format!("\\x{{{:x}}}", digits.iter().fold(0, |code, digit| code * 8 + digit)), 1 + digits.len());
+        }
         // Go's classes are of ASCII only.
         'd' => "[0-9]",
         'D' => "[^0-9]",
@@ -160,6 +165,7 @@ mod tests {
     fn patterns_mean_what_they_mean_to_go() {
         for (pattern, matched, unmatched) in [
             (r"\Qa.b\E+", "a.bb", "axb"),
+            (r"\0578", "/8", "578"),
             (r"\d+", "12", "١٢"),
             (r"[\w-]+", "a-b", "é"),
             ("a{b}.", "a{b}c", "ab"),

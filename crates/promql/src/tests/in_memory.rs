@@ -26,7 +26,7 @@ impl Storage for InMemory {
                 points.clone().filter_map(|(time, value)| Some((*time, (*value)?))).unzip();
             let stale = points.filter(|(_, value)| value.is_none()).map(|(time, _)| *time).collect();
             if !times.is_empty() && selection.filters.iter().all(|filter| filter.matches(labels.get(&filter.key))) {
-                let samples = Samples { times: Arc::new(times), values, stale: Arc::new(stale) };
+                let samples = Samples { times: Arc::new(times), values, stale: Arc::new(stale), never_falls: false };
                 bundles.push(Box::new(One([labels.clone()], samples)));
             }
         }
