@@ -24,7 +24,17 @@ pub enum Format {
     Json,
 }
 
+/// The most text that the labels may take, since each point repeats them.
+const MAX_LABEL_BYTES: usize = 1 << 30;
+
 pub fn print(answer: &Answer, format: Format) -> Result<()> {
+    let bytes = |line: &Line| line.points.len() * line.labels.iter().map(|(_, value)| value.len()).sum::<usize>();
+    if answer.lines().iter().map(bytes).sum::<usize>() > MAX_LABEL_BYTES {
+        return Err(Error::limit(format!(
+            "the labels of all points take more than {} GiB to print: keep fewer labels, or widen the step",
+            MAX_LABEL_BYTES >> 30
+        )));
+    }
     let text =
         render(&answer.body, format).map_err(|error| Error::invalid(format!("cannot print the result: {error}")))?;
     write(&text)?;

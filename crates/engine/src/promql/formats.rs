@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, TimestampMi
 use finelog_metric::legend;
 use finelog_model::answer::{Body, Line, Shape};
 use finelog_model::error::{Error, Result};
+use finelog_model::limits::Limits;
 use finelog_model::time::Step;
 use finelog_promql::{Labels, Line as Series, NAME, Value};
 use itertools::Itertools;
@@ -16,7 +17,7 @@ use crate::request::{PromqlFormat, PromqlQuery};
 /// The name that Grafana's Prometheus data source gives a field of values.
 const VALUE: &str = "Value";
 
-pub fn body(value: Value, query: &PromqlQuery, step: Step) -> Result<Body> {
+pub fn body(value: Value, query: &PromqlQuery, step: Step, limits: &Limits) -> Result<Body> {
     let (shape, all) = match value {
         Value::Text(_, text) => {
             let column: ArrayRef = Arc::new(StringArray::from(vec![text]));
@@ -30,7 +31,7 @@ pub fn body(value: Value, query: &PromqlQuery, step: Step) -> Result<Body> {
     };
     match query.format {
         PromqlFormat::TimeSeries => Ok(Body::Lines(shape, lines(all, query))),
-        PromqlFormat::Table => table(&all).map(Body::Table),
+        PromqlFormat::Table => table(&all, limits).map(Body::Table),
         PromqlFormat::Heatmap if query.instant => Ok(Body::Lines(shape, buckets(all, 0)?)),
         // A heatmap's point is stamped with the start of its cell, and PromQL's with the end.
         PromqlFormat::Heatmap => Ok(Body::Lines(Shape::Heatmap, buckets(all, step.ms())?)),
@@ -72,11 +73,22 @@ fn lines(all: Vec<Series>, query: &PromqlQuery) -> Vec<Line> {
 }
 
 /// A row for each point, with a column for each label.
-fn table(all: &[Series]) -> Result<RecordBatch> {
+fn table(all: &[Series], limits: &Limits) -> Result<RecordBatch> {
+    let keys = keys(all);
+    // Each row repeats its labels. The bound keeps a column of text within Arrow's 2 GiB.
+    let row_bytes =
+        |series: &Series| 16 + 4 * keys.len() + series.labels.iter().map(|(_, value)| value.len()).sum::<usize>();
+    let most = limits.answer_bytes.min(1 << 30);
+    if all.iter().map(|series| series.points.len() * row_bytes(series)).sum::<usize>() > most {
+        return Err(Error::limit(format!(
+            "as a table the answer is larger than the limit of {} MiB: make the query instant, aggregate it, or widen the step",
+            most >> 20
+        )));
+    }
     let rows = || all.iter().flat_map(|series| series.points.iter().map(move |point| (series, point)));
     let times = TimestampMillisecondArray::from_iter_values(rows().map(|(_, point)| point.0)).with_timezone_utc();
     let mut columns: Vec<(String, ArrayRef)> = vec![("Time".into(), Arc::new(times))];
-    for key in keys(all) {
+    for key in keys {
         let values = StringArray::from_iter_values(rows().map(|(series, _)| series.labels.get(&key)).collect_vec());
         columns.push((key, Arc::new(values)));
     }

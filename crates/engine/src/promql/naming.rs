@@ -15,13 +15,13 @@ use finelog_vllm::spelling::{self, PREFIXES};
 pub const AVAILABLE: &str = "prometheus_source_available";
 pub const UP: &str = "up";
 
-/// Labels that begin with this say how a row was collected.
-const MARKER: &str = "source_";
+/// The labels that say how a row was collected.
+const MARKERS: [&str; 3] = ["source_kind", "source_temporality", spelling::KEPT_MARKER.0];
 
 /// Each label that a series has even if its rows lack it, with the label of ours that it comes from.
 const DERIVED: [(&str, &str); 3] = [("job", "job_id"), ("instance", "task_id"), ("cluster", "cluster")];
 
-/// The data source's own filters offer these, and they are not PromQL's labels.
+/// The data source's own filters offer these. They are PromQL's labels only where a row stores them.
 const ONLY_OURS: [&str; 2] = ["replica", "service"];
 
 /// The name under which a series is listed.
@@ -40,13 +40,13 @@ fn has_spellings(series: &Series) -> bool {
 
 /// All labels but the name.
 pub fn labels(series: &Series) -> Labels {
-    let stored = series.json_labels().filter(|(key, _)| !key.starts_with(MARKER) && *key != NAME);
+    let stored = series.json_labels().filter(|(key, _)| !MARKERS.contains(key) && *key != NAME);
     Labels::new(stored.chain(DERIVED.map(|(key, ours)| (key, series.label(ours)))))
 }
 
 /// What [`labels`] gives for one key.
 pub fn label<'a>(series: &'a Series, key: &str) -> &'a str {
-    let stored = series.json_label(key).filter(|value| !value.is_empty() && !key.starts_with(MARKER));
+    let stored = series.json_label(key).filter(|value| !value.is_empty() && !MARKERS.contains(&key));
     let derived = || DERIVED.iter().find(|(own, _)| *own == key).map(|(_, ours)| series.label(ours));
     stored.or_else(derived).unwrap_or("")
 }
@@ -80,7 +80,7 @@ impl<'a> Matching<'a> {
         });
         let is_plain = |key: &str| {
             ![NAME, "le"].contains(&key)
-                && !key.starts_with(MARKER)
+                && !MARKERS.contains(&key)
                 && !ONLY_OURS.contains(&key)
                 && DERIVED.iter().all(|(derived, _)| *derived != key)
         };
@@ -90,10 +90,11 @@ impl<'a> Matching<'a> {
     /// The name under which the selector gets the series, if it does.
     pub fn name(&self, series: &Series) -> Option<String> {
         let passes = |filter: &Filter| filter.key == NAME || filter.matches(label(series, &filter.key));
-        let passes_outer = |filter: &Filter| match ONLY_OURS.contains(&filter.key.as_str()) {
-            true => series.matches([filter]),
-            false => passes(filter),
-        };
+        let passes_outer =
+            |filter: &Filter| match ONLY_OURS.contains(&filter.key.as_str()) && label(series, &filter.key).is_empty() {
+                true => series.matches([filter]),
+                false => passes(filter),
+            };
         if !self.own.iter().all(passes) || !self.outer.iter().all(passes_outer) {
             return None;
         }
@@ -112,7 +113,9 @@ impl<'a> Matching<'a> {
             }
             // What a selector rules out by its listed name must not come back under another.
             None if has_spellings(series) && on_name().all(|filter| !filter.negated || filter.matches(&listed)) => {
-                PREFIXES.iter().map(|prefix| format!("{prefix}{}", series.name)).find(is_wanted)
+                let stored = series.identity().name;
+                let stems = [&series.name, PREFIXES.iter().find_map(|own| stored.strip_prefix(own)).unwrap_or(stored)];
+                itertools::iproduct!(stems, PREFIXES).map(|(stem, prefix)| format!("{prefix}{stem}")).find(is_wanted)
             }
             None => None,
         }

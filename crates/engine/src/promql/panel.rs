@@ -47,7 +47,7 @@ pub async fn run(context: &Context, query: &PromqlQuery, range: TimeRange, asked
 
     let evaluation = super::evaluate(context, &expression, steps, None, &query.filters).await?;
     let has_steps = !query.instant && matches!(evaluation.value, Value::Matrix(_));
-    let mut answer = Answer::new(formats::body(evaluation.value, query, step)?);
+    let mut answer = Answer::new(formats::body(evaluation.value, query, step, context.budget.limits())?);
     answer.step = has_steps.then_some(step);
     answer.notices = evaluation.notices;
     if step > asked {

@@ -142,7 +142,11 @@ impl Witness {
                 {
                     Some(*missed)
                 }
-                (None, _) => self.end(time, interval, spread).filter(|end| next.is_none_or(|next| end < next)),
+                (None, _) => {
+                    let of_target =
+                        scrapes[..scrapes.len() - later.len()].last_chunk().map(|[before, last]| last - before);
+                    self.end(time, of_target.or(interval), spread).filter(|end| next.is_none_or(|next| end < next))
+                }
             };
             marks.extend(mark);
         }

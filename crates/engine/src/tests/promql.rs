@@ -137,10 +137,12 @@ async fn a_series_is_stale_from_the_first_scrape_that_it_missed() {
             "gauge g{job_id=slow} = 1 2 _ 4 5",
             "gauge g{job_id=slow,pod=left} = 1 _ _ 4 5",
             "gauge g{job_id=slow,pod=federated} = 7:1 67:2",
+            "gauge g{job_id=failed,late=yes} = 1 60:2",
             "gauge g{job_id=outage} = 1 2 900:3",
         ],
     );
-    assert_eq!(store.over(0, 90, 15, "g{job='failed'}").await, ["it = 0:1 15:2 45:4"]);
+    assert_eq!(store.over(0, 90, 15, "g{job='failed', late=''}").await, ["it = 0:1 15:2 45:4"]);
+    assert_eq!(store.over(0, 90, 15, "g{late='yes'}").await, ["it = 0:1 60:2"]);
     assert_eq!(store.over(0, 90, 15, "g{job='slow', pod=''}").await, ["it = 0:1 15:2 30:2 45:4 60:5"]);
     assert_eq!(store.over(0, 60, 15, "g{pod='left'}").await, ["it = 0:1 45:4 60:5"]);
     assert_eq!(store.over(15, 75, 30, "g{pod='federated'}").await, ["it = 30:1 60:1"]);
@@ -225,4 +227,39 @@ async fn a_value_can_be_a_table_a_heatmap_or_a_variables_options() {
         let answer = store.ask(json!({ "expr": expr }), 0, 15, 15).await;
         assert!(matches!(answer.body, Body::Table(_)) && rows(&answer) == options, "{expr}: {:?}", rows(&answer));
     }
+}
+
+#[tokio::test]
+async fn the_rate_interval_suits_the_slowest_pace_but_not_an_outage() {
+    let samples = |times: Vec<i64>| times.iter().map(|time| format!("{time}:{time}")).join(" ");
+    let slowing = samples((0..40).map(|nth| nth * 5).chain((4..14).map(|nth| nth * 60)).collect());
+    let paused = samples((0..20).chain(100..120).map(|nth| nth * 5).collect());
+    let store =
+        store(PAST, &[&format!("counter slowing_total = {slowing}"), &format!("counter paused_total = {paused}")]);
+    for (name, window) in [("slowing", "[240s])"), ("paused", "[20s])")] {
+        let answer = store.ask(json!({ "expr": format!("rate({name}_total[$__rate_interval])") }), 0, 780, 15).await;
+        assert!(answer.sql.ends_with(window), "{}", answer.sql);
+    }
+}
+
+#[tokio::test]
+async fn what_a_row_stores_can_be_selected_whatever_it_is_called() {
+    let store = store(
+        PAST,
+        &["gauge g{source_app=a,replica=r7} = 1", "gauge g{source_app=b} = 2", "gauge gpu_cache_usage_perc = 3"],
+    );
+    assert_eq!(store.at(0, "g", "{{source_app}}").await, ["a = 0:1", "b = 0:2"]);
+    assert_eq!(store.at(0, "{__name__=~'.*gpu_cache.*'}", "{{__name__}}").await, ["vllm:gpu_cache_usage_perc = 0:3"]);
+    let filters = json!([{ "key": "replica", "operator": "=", "value": "r7" }]);
+    let answer = store.ask(json!({ "expr": "sum(g)", "instant": true, "adHocFilters": filters }), -1, 0, 1).await;
+    assert_eq!(store.text(&answer), ["sum(g) = 0:1"]);
+}
+
+#[tokio::test]
+async fn a_table_that_would_repeat_a_long_label_too_often_is_refused() {
+    let expr = format!("label_replace(vector(1), 'a', '{}', '', '')", "x".repeat(10_000));
+    let query = read_query(json!({ "expr": expr, "resultFormat": "table" })).unwrap();
+    let request = Request { query, range: TimeRange::new(0, 10_000_000).unwrap(), step: Step::new(1000).unwrap() };
+    let error = store(PAST, &["gauge g = 1"]).source.run(&request).await.unwrap_err();
+    assert!(error.to_string().contains("as a table the answer is larger than the limit of 64 MiB"), "{error}");
 }
