@@ -1,5 +1,6 @@
 //! The command-line tool: one file for each command, whose `Args` holds its help.
 
+mod cache_flags;
 mod certificate;
 mod collect;
 mod csv;

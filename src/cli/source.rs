@@ -8,6 +8,7 @@ use finelog_model::time::{TimeRange, now_ms, parse_time};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::cache_flags::CacheFlags;
 use super::output::print_notices;
 use super::trust::{Trust, secret};
 
@@ -34,6 +35,8 @@ pub struct SourceArgs<Range: clap::Args = RangeArgs> {
     workers: Option<String>,
     #[command(flatten)]
     trust: Trust,
+    #[command(flatten)]
+    cache: CacheFlags,
     /// Set a limit, such as memoryMiB=8192 or timeoutSeconds=60 [default: 4 GiB of memory, no limit on time, rows or series]
     #[arg(long, value_name = "NAME=NUMBER")]
     limit: Vec<String>,
@@ -112,6 +115,7 @@ impl<Range: clap::Args> SourceArgs<Range> {
         }
         let mut settings = saved::read_settings(&json, &HashMap::new())?;
         settings.access = self.trust.access()?;
+        settings.disk_cache = self.cache.settings();
         settings.workers.token = secret("FINELOG_WORKER_TOKEN");
         settings.workers.trusted_certificates.clone_from(&settings.access.trusted_certificates);
         Ok(settings)

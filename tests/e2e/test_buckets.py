@@ -3,7 +3,9 @@
 import base64
 import json
 import random
+import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +16,7 @@ from known_store import METRIC, RANGE, assert_refused, assert_right
 from proxy import Proxy, Reply, localhost_certificate, openssl
 from real_minio import KEY_ID, SECRET_KEY, running_minio
 from segments import TABLE
+from serving import Server
 
 ACCOUNT = "reader@project.example"
 LAYOUTS = [known_store.write_directory_layout, known_store.write_object_layout]
@@ -195,6 +198,41 @@ def test_a_stalled_bucket(cli, minio, known, proxy):
     assert "stalled" in cli.error("query", "--source", known, *RANGE, *METRIC, env=minio.environment(proxy.address))
     proxy.handle = proxy.forward
     assert_right(cli, known, env=minio.environment(proxy.address))
+
+
+@pytest.mark.parametrize("name", [f"{TABLE}/seg_L0_{{}}.parquet", "part-{}.parquet", "00000{}_0", "a catalog"])
+def test_a_query_that_times_out_leaves_less_for_the_next(cli, minio, proxy, tmp_path, name):
+    """Each query may read three files, and then the bucket stalls. None could succeed by itself."""
+    store, placeholder = tmp_path / "store", tmp_path / "first/placeholder.parquet"
+    if name == "a catalog":
+        known_store.write_object_layout(store)
+    else:
+        (store / name).parent.mkdir(parents=True)
+        for first in range(0, 60, 15):
+            rows = known_store.table([known_store.row(index) for index in range(first, first + 15)])
+            pq.write_table(rows, store / name.format(first + 1))
+    reads = threading.Semaphore(0)
+
+    def ration(request):
+        is_free = "list-type" in request.path or request.path.endswith("HEAD.json")
+        return proxy.forward(request) if is_free or reads.acquire(blocking=False) else proxy.stall(request)
+
+    # A server reads its store as it starts, so the files come later.
+    placeholder.parent.mkdir()
+    pq.write_table(known_store.segment_rows(0), placeholder)
+    root, env = minio.upload(placeholder.parent), minio.environment(proxy.address)
+    count = {"query": 'count_over_time({job_id="/known"}[2h])', "time": known_store.END_MS / 1000}
+    with Server(cli, f"s3://{root}", "--limit", "timeoutSeconds=2", env=env) as server:
+        minio.send("DELETE", f"{root}/{placeholder.name}")
+        for path in filter(Path.is_file, store.rglob("*")):
+            minio.send("PUT", f"{root}/{path.relative_to(store)}", path.read_bytes())
+        proxy.handle, replies = ration, []
+        while len(replies) < 20 and not (replies and replies[-1].ok):
+            reads = threading.Semaphore(3)
+            replies.append(server.call("query", count))
+    assert "limit of 2 s" in replies[0].text
+    assert replies[-1].ok, replies[-1].text
+    assert [line["value"][1] for line in replies[-1].json()["data"]["result"]] == ["60"]
 
 
 @pytest.mark.parametrize("write", LAYOUTS)

@@ -52,7 +52,12 @@ impl Datasource {
         }
         let (supervisor, metadata_bytes) = (Supervisor::new(limits, &location), limits.cache_bytes / 8);
         let shared = Shared {
-            store: Store::new(location, settings.table.clone(), metadata_bytes),
+            store: Store::with_disk_cache(
+                location,
+                settings.table.clone(),
+                metadata_bytes,
+                settings.disk_cache.as_ref(),
+            ),
             cache: SeriesCache::new(limits.cache_bytes - metadata_bytes, settings.decoding),
             runner: SqlRunner::new(&settings.workers)?,
             router: Router::new(&settings, is_server),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use finelog_model::limits::Limits;
 use finelog_series::Decoding;
 use finelog_sql::WorkerSettings;
-use finelog_store::{Access, Allowed};
+use finelog_store::{Access, Allowed, DiskCacheSettings};
 
 /// Not `Debug`: it holds secrets.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Settings {
     pub workers: WorkerSettings,
     pub placement: Placement,
     pub decoding: Decoding,
+    /// Only the operator sets it, since it names a folder to write to.
+    pub disk_cache: Option<DiskCacheSettings>,
 }
 
 /// Where queries on files are computed. A Finelog server is always asked first.
@@ -30,7 +32,7 @@ pub enum Placement {
     Cheapest,
     /// On the workers, however small they are.
     Workers,
-    /// In this process, from the plain SQL that workers and servers run. Tests compare the twins in this way.
+    /// In this process, from the plain SQL that servers run. Tests compare the twins in this way.
     PlainSql,
 }
 

@@ -12,7 +12,8 @@ use object_store::path::Path;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::access::Redactor;
-use super::location::{Contents, Entries, File, Folder, join};
+use super::file_names::is_parquet;
+use super::location::{Contents, Entries, File, Folder, TableFolder, join};
 use super::{Access, Allowed, cloud, http};
 
 /// Reading through a gap of this size is quicker than another request.
@@ -23,6 +24,8 @@ pub struct Bucket {
     pub url: String,
     pub prefix: Path,
     pub client: Arc<dyn ObjectStore>,
+    /// The endpoint and the credentials.
+    pub login: String,
     redactor: Redactor,
 }
 
@@ -49,7 +52,7 @@ impl Bucket {
         let prefix = Path::parse(prefix).map_err(|_| refuse())?;
         let client =
             if scheme == "s3" { cloud::s3(name, access, allowed)? } else { cloud::gcs(name, access, allowed)? };
-        Ok(Self { url: root, prefix, client: client.store, redactor: client.redactor })
+        Ok(Self { url: root, prefix, client: client.store, login: client.login, redactor: client.redactor })
     }
 
     pub fn show(&self, path: &str) -> String {
@@ -148,7 +151,7 @@ fn describe(path: &str, object: &ObjectMeta) -> File {
 
 #[async_trait]
 impl Folder for Bucket {
-    async fn entries(&self, folder: &str) -> Result<Option<Entries>> {
+    async fn entries(&self, folder: &str, _is_enough: for<'a> fn(&'a str) -> bool) -> Result<Option<Entries>> {
         let listed = self.list(folder).await?;
         let name = |key: &Path| key.filename().map(String::from);
         let entries = Entries {
@@ -168,6 +171,16 @@ impl Folder for Bucket {
             files: listed.objects.iter().filter_map(file).sorted_by(|a, b| a.path.cmp(&b.path)).collect(),
             folders: listed.common_prefixes.iter().filter_map(|key| key.filename().map(String::from)).collect(),
         })
+    }
+
+    async fn table_folder(&self, folder: &str) -> Result<Arc<TableFolder>> {
+        Ok(Arc::new(self.contents(folder, is_parquet).await?.into()))
+    }
+
+    /// Both services ask the same permission for an object's headers as for its bytes.
+    async fn can_read(&self, file: &File) -> bool {
+        let Ok(key) = self.key(&file.path) else { return false };
+        self.client.head(&key).await.is_ok()
     }
 
     async fn as_file(&self) -> Result<Option<File>> {

@@ -6,18 +6,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use finelog_model::error::{Error, ErrorKind, Result};
+use futures::future::OptionFuture;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::location::{Location, join};
-use crate::directory::Describer;
+use crate::describer::{Described, Describer};
 use crate::location::File;
 use crate::schema::{DeclaredSchema, TELEMETRY_TABLE};
 use crate::segment::Segment;
+use crate::store::Store;
 
 pub const TABLES: &str = "_finelog/tables";
 pub const HEAD: &str = "HEAD.json";
 const MAX_CHAIN: usize = 64;
+
+/// The kind of a catalog file's entry in the disk cache.
+const SAVED_NODE: &str = "catalog";
 
 /// Catalog files by path and size. They are written once.
 #[derive(Debug)]
@@ -136,19 +141,19 @@ pub async fn exists(location: &Location, folder: &str) -> Result<bool> {
 /// The live segments of the table whose `HEAD.json` is in `folder`.
 ///
 /// `None` if the table has no head, or is still served from its folder in the directory layout.
-pub async fn live_segments(
-    folder: &str,
-    table: &str,
-    describer: &Describer<'_>,
-    cache: &Cache,
-) -> Result<Option<Vec<Arc<Segment>>>> {
-    let location = describer.location;
+pub async fn live_segments(folder: &str, describer: &Describer<'_>) -> Result<Option<Described>> {
+    let (store, table, location) = (describer.store, describer.table, describer.store.location());
     let Some(head) = read_head(location, folder).await? else { return Ok(None) };
     if head.tombstoned {
         return Err(Error::invalid(format!("the table {table} in {location} was dropped")));
     }
-    let objects = Objects { location, cache, folder, table };
-    let chain = objects.chain(&head).await?;
+    let objects = Objects { store, folder, table };
+    let (chain, bytes) = objects.chain(&head).await?;
+    // The files that a head leads to are written once. One that is repaired has another size.
+    let version = format!("{head:?} {bytes}");
+    if let Some(described) = describer.recall(&version).await {
+        return Ok(Some(described));
+    }
     let active = head.active_table_spec_version;
     let is_live = |key: &Key| key.table_spec_version == active && !key.retired;
     let mut live: BTreeMap<&str, &Entry> = BTreeMap::new();
@@ -171,31 +176,25 @@ pub async fn live_segments(
         Ok(File { path: objects.path(&entry.source)?.into(), size, modified: None, tag: None })
     };
     if !table.starts_with(TELEMETRY_TABLE) {
-        return describer.describe(live.into_values().map(file).collect::<Result<_>>()?).await.map(Some);
+        return describer.of_files(live.into_values().map(file).collect::<Result<_>>()?).await.map(Some);
     }
     // A telemetry table is keyed by time, and can have very many files. With its schema known, no footer need be read.
     let time = |key: &Option<String>| key.as_ref()?.parse::<i64>().ok();
     let schema = match (declared_schema(&chain, active), live.values().max_by_key(|entry| time(&entry.max_key_value))) {
-        (Some(declared), _) => Some(describer.schemas.share(&declared.to_arrow())),
+        (Some(declared), _) => Some(store.descriptions.schemas.share(&declared.to_arrow())),
         // Finelog only ever adds columns, so the newest file has them all.
-        (None, Some(newest)) => {
-            describer.describe(vec![file(newest)?]).await?.pop().and_then(|newest| newest.schema.clone())
-        }
+        (None, Some(newest)) => describer.schema_of(file(newest)?).await?,
         (None, None) => None,
     };
-    let known = describer.known_by_file();
     let segment = |entry: &Entry| {
-        let file = file(entry)?;
-        if let Some(&segment) = known.get(&file) {
-            return Ok(Arc::clone(segment));
-        }
         let (rows, times) = (
             entry.row_count.map_or(1, |rows| rows.0.max(1)),
             time(&entry.min_key_value).zip(time(&entry.max_key_value)),
         );
-        Ok(Arc::new(Segment::new(file, rows, times, schema.clone())))
+        Ok(Segment::new(file(entry)?, rows, times, schema.clone()))
     };
-    live.into_values().map(segment).collect::<Result<_>>().map(Some)
+    let segments = live.into_values().map(segment).collect::<Result<_>>()?;
+    Ok(Some(describer.of_catalog(version, segments).await))
 }
 
 /// The columns of the table's `version`, from the newest catalog file in `chain` that gives them.
@@ -209,8 +208,7 @@ fn declared_schema(chain: &[Arc<Node>], version: Number) -> Option<&DeclaredSche
 }
 
 struct Objects<'a> {
-    location: &'a Location,
-    cache: &'a Cache,
+    store: &'a Store,
     folder: &'a str,
     table: &'a str,
 }
@@ -230,16 +228,16 @@ impl Objects<'_> {
         })
     }
 
-    /// The catalog files from the head's back to a whole catalog.
-    async fn chain(&self, head: &Head) -> Result<Vec<Arc<Node>>> {
-        let location = self.location;
+    /// The catalog files from the head's back to a whole catalog, and the sum of their sizes.
+    async fn chain(&self, head: &Head) -> Result<(Vec<Arc<Node>>, u64)> {
+        let location = self.store.location();
         let head_path = join(self.folder, HEAD);
         let format = head.format_version.0;
         if !(1..=2).contains(&format) {
             return Err(broken(location, &head_path, format_args!("format {format} is unknown; 1 and 2 can be read")));
         }
         let mut next = head.catalog.clone().ok_or_else(|| broken(location, &head_path, "it names no catalog"))?;
-        let (mut chain, mut visited) = (Vec::new(), Vec::new());
+        let (mut chain, mut visited, mut bytes) = (Vec::new(), Vec::new(), 0);
         loop {
             let path = self.path(&next)?;
             if visited.contains(&path) {
@@ -248,11 +246,12 @@ impl Objects<'_> {
             if chain.len() > MAX_CHAIN {
                 return Err(broken(location, &path, format_args!("its chain is more than {MAX_CHAIN} deep")));
             }
-            let node = self.node(&path, next.byte_size).await?;
+            let (node, size) = self.node(&path, next.byte_size).await?;
+            bytes += u64::from(size);
             chain.push(Arc::clone(&node));
             match (&node.checkpoint, &node.parent, &node.delta) {
-                (Some(_), _, None) => return Ok(chain),
-                (None, None, None) if !node.version_segments.is_empty() => return Ok(chain),
+                (Some(_), _, None) => return Ok((chain, bytes)),
+                (None, None, None) if !node.version_segments.is_empty() => return Ok((chain, bytes)),
                 (None, Some(parent), Some(_)) => next = parent.clone(),
                 _ => return Err(broken(location, &path, "it holds neither a catalog nor a parent with a delta")),
             }
@@ -260,19 +259,28 @@ impl Objects<'_> {
         }
     }
 
-    async fn node(&self, path: &str, size: Number) -> Result<Arc<Node>> {
-        let (location, cache) = (self.location, &self.cache.0);
+    async fn node(&self, path: &str, size: Number) -> Result<(Arc<Node>, u32)> {
+        let (location, cache) = (self.store.location(), &self.store.catalogs.0);
         let key = (path.to_owned(), size.0);
-        if let Some((node, _)) = cache.get(&key) {
-            return Ok(node);
+        if let Some(known) = cache.get(&key) {
+            return Ok(known);
         }
         let missing =
             || Error::new(ErrorKind::Vanished, format!("the catalog file {} is missing", location.show(path)));
-        let json = location.read(path).await?.ok_or_else(missing)?;
-        let node: Arc<Node> = parse(location, path, &json)?;
+        // The source has just read the head, so it may read the catalog.
+        let (disk, disk_key) = (self.store.disk_cache(), format!("{} {path}", size.0));
+        let saved = OptionFuture::from(disk.map(|disk| disk.get(SAVED_NODE, disk_key.as_bytes()))).await.flatten();
+        let json = match &saved {
+            Some(json) => json.clone(),
+            None => location.read(path).await?.ok_or_else(missing)?,
+        };
+        let node: (Arc<Node>, u32) = (parse(location, path, &json)?, u32::try_from(json.len()).unwrap_or(u32::MAX));
         // A file that is not what its parent recorded may be repaired under the same name.
         if i64::try_from(json.len()) == Ok(size.0) {
-            cache.insert(key, (Arc::clone(&node), u32::try_from(json.len()).unwrap_or(u32::MAX)));
+            cache.insert(key, node.clone());
+            if let Some(disk) = disk.filter(|_| saved.is_none()) {
+                disk.put(SAVED_NODE, disk_key.as_bytes(), json.into()).await;
+            }
         }
         Ok(node)
     }

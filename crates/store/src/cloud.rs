@@ -6,7 +6,7 @@ use std::time::Duration;
 use finelog_model::error::{Error, Result};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::client::{HttpClient, HttpConnector};
-use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
+use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 
 use super::access::{Redactor, parse_address};
@@ -17,6 +17,8 @@ const BUCKET_PLACEHOLDER: &str = "{bucket}";
 
 pub struct Client {
     pub store: Arc<dyn ObjectStore>,
+    /// The endpoint and the credentials, as a text that differs whenever they do. It holds secrets.
+    pub login: String,
     pub redactor: Redactor,
 }
 
@@ -91,14 +93,15 @@ pub fn s3(bucket: &str, access: &Access, allowed: &Allowed) -> Result<Client> {
     let address = value(Key::S3Endpoint).or_else(|| value(Key::Endpoint));
     let address = address.map(|address| parse_address("endpoint", &address)).transpose()?;
     let uses_tls = value(Key::AccessKeyId).is_none() || address.is_none_or(|address| address.scheme() == "https");
-    let redactor = Redactor::new(secrets);
+    let others = [Key::S3Endpoint, Key::Endpoint, Key::Region, Key::SkipSignature, Key::RoleArn].map(value);
+    let (login, redactor) = (format!("{secrets:?} {others:?}"), Redactor::new(secrets));
     let store = builder
         .with_bucket_name(bucket)
         .with_retry(retries())
         .with_http_connector(Connector(http::client(access.trusted_certificates.as_deref(), uses_tls)?))
         .build()
         .map_err(|error| Error::invalid(format!("cannot use S3: {}", redactor.quote(&error.to_string()))))?;
-    Ok(Client { store: Arc::new(store), redactor })
+    Ok(Client { store: Arc::new(store), login, redactor })
 }
 
 pub fn gcs(bucket: &str, access: &Access, allowed: &Allowed) -> Result<Client> {
@@ -119,6 +122,10 @@ pub fn gcs(bucket: &str, access: &Access, allowed: &Allowed) -> Result<Client> {
             builder = builder.with_credentials(Arc::new(nobody)).with_skip_signature(true);
         }
     }
+    use GoogleConfigKey as Key;
+    let keys =
+        [Key::BaseUrl, Key::ServiceAccountKey, Key::ServiceAccount, Key::ApplicationCredentials, Key::SkipSignature];
+    let login = format!("{:?}", keys.map(|key| builder.get_config_value(&key)));
     let store = builder
         .with_bucket_name(bucket)
         .with_retry(retries())
@@ -130,5 +137,5 @@ pub fn gcs(bucket: &str, access: &Access, allowed: &Allowed) -> Result<Client> {
                 "the Google credentials of the environment cannot be read: check GOOGLE_APPLICATION_CREDENTIALS, or set serviceAccountKey",
             ),
         })?;
-    Ok(Client { store: Arc::new(store), redactor: Redactor::new([]) })
+    Ok(Client { store: Arc::new(store), login, redactor: Redactor::new([]) })
 }

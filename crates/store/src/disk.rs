@@ -3,24 +3,24 @@
 //! Any call to a file system can hang, as on a stalled network mount, so each is made on a thread of its own. Only
 //! what a local file system has in memory is read in place.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{self, ErrorKind as IoKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use finelog_model::error::{Error, ErrorKind, Result};
+use finelog_model::error::{Error, Result};
 use tokio::sync::Semaphore;
 
-use super::location::{Contents, Entries, File, Folder, join};
+use super::disk_listing::{Lister, explain, read_entries, version};
+use super::location::{Contents, Entries, File, Folder, TableFolder};
+use super::relisting::Listed;
 use super::resident;
-
-/// How far a file system's times may lag behind ours.
-const CLOCK_SLACK: Duration = Duration::from_secs(5);
 
 /// The threads that one source may have waiting, so that a stalled mount cannot take those of the other sources.
 const MAX_CALLS: usize = 64;
@@ -31,12 +31,17 @@ pub struct Disk {
     calls: Arc<Semaphore>,
     /// Whether each folder that has been listed is on a local file system. `None` before the first.
     is_all_local: Mutex<Option<bool>>,
+    /// The last listing of each table's folder.
+    tables: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Listed>>>>>,
+    /// When a file was last found to be there, but not as it had been listed.
+    doubted: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Disk {
     pub fn new(path: &str) -> Result<Self> {
         let root = std::path::absolute(path).map_err(|error| Error::invalid(format!("source `{path}`: {error}")))?;
-        Ok(Self { root, calls: Arc::new(Semaphore::new(MAX_CALLS)), is_all_local: Mutex::default() })
+        let (is_all_local, tables, doubted) = Default::default();
+        Ok(Self { root, calls: Arc::new(Semaphore::new(MAX_CALLS)), is_all_local, tables, doubted })
     }
 
     pub fn on_disk(&self, path: &str) -> PathBuf {
@@ -61,6 +66,19 @@ impl Disk {
         self.blocking(move || Ok(paths.iter().all(|path| parent.join(path).exists()))).await
     }
 
+    /// Lists the folder with `list`, and notes what kind of file system it is on.
+    async fn listing<T: Send + 'static>(
+        &self,
+        folder: &str,
+        list: impl FnOnce(&Path, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (on_disk, folder) = (self.on_disk(folder), folder.to_owned());
+        let (listed, is_local) =
+            self.blocking(move || Ok((list(&on_disk, &folder)?, resident::suits(&on_disk)))).await?;
+        *lock(&self.is_all_local).get_or_insert(true) &= is_local;
+        Ok(listed)
+    }
+
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let call = Arc::clone(&self.calls).acquire_owned().await.map_err(Error::internal)?;
         let work = move || {
@@ -72,6 +90,10 @@ impl Disk {
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// `path` without links or `..`. Its last parts need not exist yet.
 fn resolve(path: &Path) -> Option<PathBuf> {
     let (existing, real) = path.ancestors().find_map(|path| Some((path, fs::canonicalize(path).ok()?)))?;
@@ -81,9 +103,9 @@ fn resolve(path: &Path) -> Option<PathBuf> {
 
 #[async_trait]
 impl Folder for Disk {
-    async fn entries(&self, folder: &str) -> Result<Option<Entries>> {
+    async fn entries(&self, folder: &str, is_enough: for<'a> fn(&'a str) -> bool) -> Result<Option<Entries>> {
         let folder = self.on_disk(folder);
-        self.blocking(move || match read_entries(&folder) {
+        self.blocking(move || match read_entries(&folder, is_enough) {
             Err(error) if matches!(error.kind(), IoKind::NotFound | IoKind::NotADirectory) => Ok(None),
             outcome => outcome.map(Some).map_err(|error| explain(&folder, &error)),
         })
@@ -92,32 +114,28 @@ impl Folder for Disk {
 
     async fn as_file(&self) -> Result<Option<File>> {
         let root = self.root.clone();
-        let describe = |found: fs::Metadata| File {
-            path: "".into(),
-            size: found.len(),
-            modified: found.modified().ok(),
-            tag: None,
-        };
+        let describe = |found: fs::Metadata| version("", &found);
         self.blocking(move || Ok(fs::metadata(root).ok().filter(fs::Metadata::is_file).map(describe))).await
     }
 
     async fn contents(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Contents> {
-        let (on_disk, folder, began) = (self.on_disk(folder), folder.to_owned(), SystemTime::now());
-        let listed = self.blocking(move || {
-            let list = || list_files(&on_disk, &folder, keep);
-            let Contents { mut files, folders } = list()?;
-            // One pass over a folder that is changing can miss both a compaction's output and its inputs. Two cannot.
-            let changed = fs::metadata(&on_disk).and_then(|folder| folder.modified()).ok();
-            if changed.and_then(|changed| began.duration_since(changed).ok()).is_none_or(|quiet| quiet < CLOCK_SLACK) {
-                files.splice(..0, list()?.files);
-            }
-            files.sort_by(|a, b| a.path.cmp(&b.path));
-            files.dedup_by(|a, b| a.path == b.path);
-            Ok((Contents { files, folders }, resident::suits(&on_disk)))
-        });
-        let (contents, is_local) = listed.await?;
-        *self.is_all_local.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(true) &= is_local;
-        Ok(contents)
+        self.listing(folder, move |on_disk, folder| Ok(Lister { on_disk, folder, keep, recall: &|_| None }.list()?.0))
+            .await
+    }
+
+    async fn table_folder(&self, folder: &str) -> Result<Arc<TableFolder>> {
+        let last = Arc::clone(lock(&self.tables).entry(folder.to_owned()).or_default());
+        let (mut last, doubted) = (last.lock_owned().await, *lock(&self.doubted));
+        let list = move |on_disk: &Path, folder: &str| {
+            let listed = Listed::after(last.take(), on_disk, folder, doubted)?;
+            Ok(Arc::clone(&last.insert(listed).found))
+        };
+        self.listing(folder, list).await
+    }
+
+    async fn can_read(&self, file: &File) -> bool {
+        let path = self.on_disk(&file.path);
+        self.blocking(move || Ok(fs::File::open(path).is_ok())).await.unwrap_or(false)
     }
 
     async fn read(&self, path: &str) -> Result<Option<Bytes>> {
@@ -134,12 +152,15 @@ impl Folder for Disk {
         // Memory that a thread allocates stays with it, so the threads that wait for files allocate none.
         let mut pieces: Vec<Piece> =
             ranges.iter().map(|range| (range.start, vec![0; (range.end - range.start) as usize])).collect();
-        let is_local = *self.is_all_local.lock().unwrap_or_else(PoisonError::into_inner) == Some(true);
+        let is_local = *lock(&self.is_all_local) == Some(true);
         if !is_local || fill(resident::open(&path), resident::read_exact_at, &path, file, &mut pieces).is_err() {
-            let file = file.clone();
+            let (file, doubted) = (file.clone(), Arc::clone(&self.doubted));
             let read = move || {
-                fill(fs::File::open(&path), FileExt::read_exact_at, &path, &file, &mut pieces)?;
-                Ok(pieces)
+                let outcome = fill(fs::File::open(&path), FileExt::read_exact_at, &path, &file, &mut pieces);
+                if outcome.is_err() && path.exists() {
+                    *lock(&doubted) = Some(Instant::now());
+                }
+                outcome.map(|()| pieces)
             };
             pieces = self.blocking(read).await?;
         }
@@ -165,48 +186,10 @@ fn fill(
     pieces.iter_mut().try_for_each(|(offset, bytes)| read(&opened, bytes, *offset).map_err(failed))
 }
 
-fn list_files(on_disk: &Path, folder: &str, keep: fn(&str) -> bool) -> Result<Contents> {
-    let mut contents = Contents::default();
-    for entry in fs::read_dir(on_disk).map_err(|error| explain(on_disk, &error))? {
-        let entry = entry.map_err(|error| explain(on_disk, &error))?;
-        let name = entry.file_name();
-        let name = name.to_string_lossy();
-        if entry.file_type().is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
-            contents.folders.push(name.into_owned());
-        } else if keep(&name) {
-            let metadata =
-                entry.metadata().and_then(|own| if own.is_symlink() { fs::metadata(entry.path()) } else { Ok(own) });
-            let metadata = metadata.map_err(|error| explain(&entry.path(), &error))?;
-            let (path, size, modified) = (join(folder, &name).into(), metadata.len(), metadata.modified().ok());
-            contents.files.push(File { path, size, modified, tag: None });
-        }
-    }
-    Ok(contents)
-}
-
-fn read_entries(folder: &Path) -> io::Result<Entries> {
-    let mut entries = Entries::default();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let kind = entry.file_type()?;
-        let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
-        let names = if is_folder { &mut entries.folders } else { &mut entries.files };
-        names.push(entry.file_name().to_string_lossy().into_owned());
-    }
-    entries.files.sort_unstable();
-    entries.folders.sort_unstable();
-    Ok(entries)
-}
-
-fn explain(path: &Path, error: &io::Error) -> Error {
-    match error.kind() {
-        IoKind::NotFound => Error::new(ErrorKind::Vanished, format!("{} is missing", path.display())),
-        _ => Error::source(format!("cannot read {}: {error}", path.display())),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use finelog_model::error::ErrorKind;
+
     use super::*;
 
     /// The first read is made before any listing, and so on another thread. A link is never read in place either.

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::Schema;
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
 use crate::location::File;
 
@@ -9,7 +10,7 @@ use crate::location::File;
 const NULLS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 
 /// A column that has one value for all the rows of a file.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FolderColumn {
     pub name: String,
     pub value: Option<String>,

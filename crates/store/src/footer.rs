@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
+use bytes::Bytes;
 use finelog_model::error::{Error, Result};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::file::metadata::{
@@ -14,7 +15,16 @@ use parquet::file::statistics::Statistics;
 use super::directory::is_segment;
 use super::folder_columns::{self, FolderColumn};
 use super::schema::{REQUIRED_COLUMNS, TELEMETRY_TIME, as_milliseconds, telemetry_schema};
-use super::{File, FileReader, explain_parquet};
+use super::{File, FileReader, Location, explain_parquet};
+
+/// Enough for most footers to come in one read, with their page indexes. A file that is no larger comes whole.
+const TAIL_BYTES: usize = 64 << 10;
+
+/// About what the parsed footer of a small file takes.
+const PARSED_BYTES: u64 = 24 << 10;
+
+/// What a listing may keep of small files on a disk, from where they are cheap to read again.
+const MOST_KEPT_FROM_DISK: u64 = 4 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Indexes {
@@ -31,14 +41,24 @@ pub struct Footer {
     pub folder_columns: Vec<FolderColumn>,
     /// The columns' types as Parquet states them, whichever Arrow types their writer preferred.
     schema: Result<Schema>,
+    /// All the bytes of a small file.
+    pub(crate) whole: Option<Bytes>,
 }
 
 impl Footer {
+    /// Whether `file` is so small that reading its footer reads all of it.
+    pub(crate) fn holds_all_of(file: &File) -> bool {
+        file.size <= TAIL_BYTES as u64
+    }
+
     pub async fn read(mut reader: FileReader, indexes: Indexes) -> Result<Self> {
         let (shown, size) = (reader.shown(), reader.file().size);
-        // Enough for most footers to come in one read.
+        let whole = match indexes {
+            Indexes::Read if Self::holds_all_of(reader.file()) => Some(reader.hold_whole_file().await?),
+            _ => None,
+        };
         let (policy, prefetch) = match indexes {
-            Indexes::Read => (PageIndexPolicy::Optional, 64 << 10),
+            Indexes::Read => (PageIndexPolicy::Optional, TAIL_BYTES),
             Indexes::Skip => (PageIndexPolicy::Skip, 24 << 10),
         };
         let unused = ParquetStatisticsPolicy::SkipAll;
@@ -59,7 +79,7 @@ impl Footer {
             schema = schema.map(|schema| with_hinted_time(schema, about));
         }
         let folder_columns = schema.as_ref().map(|own| folder_columns::parse(file, own)).unwrap_or_default();
-        Ok(Self { metadata: Arc::new(metadata), shown, folder_columns, schema })
+        Ok(Self { metadata: Arc::new(metadata), shown, folder_columns, schema, whole })
     }
 
     pub fn schema(&self) -> Result<&Schema> {
@@ -72,13 +92,13 @@ impl Footer {
         let schema = self.schema()?;
         // A time and a value are numbers that change from row to row, so only the file itself can hold them.
         let is_in_path = |name: &str| ![TELEMETRY_TIME, "value"].contains(&name) && self.folder_column(name).is_some();
-        let is_missing = |name: &&str| schema.index_of(name).is_err() && !is_in_path(name);
+        let is_missing = |name: &&str| schema.column_with_name(name).is_none() && !is_in_path(name);
         let missing: Vec<&str> = REQUIRED_COLUMNS.into_iter().filter(is_missing).collect();
         if !missing.is_empty() {
             return Err(refuse(format!("it lacks the columns {}", missing.join(", "))));
         }
         for expected in telemetry_schema().fields() {
-            let Ok(found) = schema.field_with_name(expected.name()) else { continue };
+            let Some((_, found)) = schema.column_with_name(expected.name()) else { continue };
             let fits = match (expected.name().as_str(), found.data_type()) {
                 // A narrower float rounds a time by a minute or more.
                 (TELEMETRY_TIME, DataType::Float16 | DataType::Float32) => false,
@@ -146,12 +166,15 @@ fn with_hinted_time(schema: Schema, about: &FileMetaData) -> Schema {
     Schema::new(schema.fields().iter().map(typed).collect::<Vec<_>>())
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Cache(moka::future::Cache<File, Arc<Footer>>);
 
 impl Cache {
     pub fn new(bytes: usize) -> Self {
-        let weigh = |_: &File, footer: &Arc<Footer>| u32::try_from(footer.metadata.memory_size()).unwrap_or(u32::MAX);
+        let weigh = |_: &File, footer: &Arc<Footer>| {
+            let bytes = footer.metadata.memory_size() + footer.whole.as_ref().map_or(0, Bytes::len);
+            u32::try_from(bytes).unwrap_or(u32::MAX)
+        };
         Self(moka::future::Cache::builder().max_capacity(bytes as u64).weigher(weigh).build())
     }
 
@@ -159,5 +182,25 @@ impl Cache {
         let file = reader.file().clone();
         let read = async { Footer::read(reader, Indexes::Read).await.map(Arc::new) };
         self.0.try_get_with(file, read).await.map_err(Arc::unwrap_or_clone)
+    }
+
+    /// Like [`Self::get`], but the footer is not in the cache afterwards.
+    pub async fn take(&self, reader: FileReader) -> Result<Arc<Footer>> {
+        match self.0.remove(reader.file()).await {
+            Some(footer) => Ok(footer),
+            None => Footer::read(reader, Indexes::Read).await.map(Arc::new),
+        }
+    }
+
+    /// Of how many of `files`, from the first on, a listing may leave the small ones here for their decoder.
+    pub fn room_for<'a>(&self, files: impl Iterator<Item = &'a File>, location: &Location) -> usize {
+        let half = self.0.policy().max_capacity().unwrap_or(0) / 2;
+        let room = if location.is_local() { half.min(MOST_KEPT_FROM_DISK) } else { half };
+        let costs = files.map(|file| if Footer::holds_all_of(file) { file.size + PARSED_BYTES } else { 0 });
+        let left = costs.scan(room, |room, cost| {
+            *room = room.checked_sub(cost)?;
+            Some(())
+        });
+        left.count()
     }
 }

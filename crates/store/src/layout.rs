@@ -1,16 +1,16 @@
 //! What a source points at, and where its tables are.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use finelog_model::error::{Error, Result};
 
 use super::catalog::{self, HEAD, TABLES};
-use super::directory::{Describer, is_segment};
-use super::file_names::{is_parquet, is_visible, may_hold_rows};
+use super::describer::{Described, Describer};
+use super::directory::is_segment;
+use super::file_names::{is_visible, may_hold_rows};
 use super::location::{Entries, File, Location, join};
 use super::schema::TELEMETRY_TABLE;
-use super::{Segment, exports, unread};
+use super::{Store, exports, unread};
 
 /// Only a server's own directory has this file. Its archive does not.
 const SERVER_DATABASE: &str = "_finelog_catalog.sqlite";
@@ -32,26 +32,36 @@ pub enum Layout {
 }
 
 /// The files that were found for a table.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Found {
-    pub segments: Vec<Arc<Segment>>,
+    pub described: Described,
     /// The paths of the Parquet files among them that are not read.
     pub unread: Vec<String>,
     /// Whether the table is all the exports in the source, which then has no other table.
     pub is_exports: bool,
 }
 
+impl From<Described> for Found {
+    fn from(described: Described) -> Self {
+        Self { described, unread: Vec::new(), is_exports: false }
+    }
+}
+
 impl Layout {
     pub async fn discover(location: &Location) -> Result<Self> {
-        let Some(entries) = location.entries("").await? else {
+        let Some(entries) = location.entries_until_segment("").await? else {
             let missing = || Error::source(format!("{location} does not exist: check the source"));
             return location.as_file().await?.map(Self::File).ok_or_else(missing);
         };
         let own_name =
             async || Ok::<_, Error>(location.ancestry().await?.pop().unwrap_or_else(|| TELEMETRY_TABLE.into()));
-        Ok(if entries.files.iter().any(|name| name == HEAD) {
+        let has_segment = entries.files.iter().any(|name| is_segment(name));
+        // On disk, the names after a segment's have not been read.
+        let has_head = entries.files.iter().any(|name| name == HEAD)
+            || (has_segment && location.is_local() && location.read(HEAD).await?.is_some());
+        Ok(if has_head {
             Self::ObjectFolder(own_name().await?)
-        } else if entries.files.iter().any(|name| is_segment(name)) {
+        } else if has_segment {
             Self::SegmentFolder(own_name().await?)
         } else {
             Self::Root { object_tables: object_tables(location, &entries).await?, entries }
@@ -72,30 +82,24 @@ impl Layout {
         entries.folders.iter().chain(object_tables).map(String::as_str).collect()
     }
 
-    pub async fn table_names(&self, location: &Location) -> Result<Vec<String>> {
+    pub async fn table_names(&self, store: &Store) -> Result<Vec<String>> {
         let Self::Root { entries, object_tables } = self else {
             return Ok(self.only_table().map(String::from).into_iter().collect());
         };
-        let names = finelog_tables(location, entries, object_tables).await?;
-        if names.is_empty() && !exports::find(location).await?.files.is_empty() {
+        let names = finelog_tables(store.location(), entries, object_tables).await?;
+        if names.is_empty() && !exports::find(store.location(), &store.beginnings).await?.files.is_empty() {
             return Ok(vec![TELEMETRY_TABLE.into()]);
         }
         Ok(names.into_iter().collect())
     }
 
     /// The table's files, or `None` if there is no such table.
-    pub async fn find(
-        &self,
-        table: &str,
-        describer: &Describer<'_>,
-        catalogs: &catalog::Cache,
-    ) -> Result<Option<Found>> {
-        let location = describer.location;
-        let only = |segments| Found { segments, ..Found::default() };
+    pub async fn find(&self, describer: &Describer<'_>) -> Result<Option<Found>> {
+        let (table, location) = (describer.table, describer.store.location());
         match self {
             _ if self.only_table().is_some_and(|name| name != table) => Ok(None),
-            Self::File(file) => Ok(Some(only(describer.describe(vec![file.clone()]).await?))),
-            Self::ObjectFolder(_) => Ok(catalog::live_segments("", table, describer, catalogs).await?.map(only)),
+            Self::File(file) => Ok(Some(describer.of_files([file.clone()].into()).await?.into())),
+            Self::ObjectFolder(_) => Ok(catalog::live_segments("", describer).await?.map(Found::from)),
             Self::SegmentFolder(_) => {
                 if location.has_beside(vec![join(TABLES, table), SERVER_DATABASE.into()]).await? {
                     return Err(frozen(location, table));
@@ -105,8 +109,8 @@ impl Layout {
             Self::Root { entries, object_tables } => {
                 if object_tables.iter().any(|name| name == table) {
                     let folder = join(TABLES, table);
-                    if let Some(live) = catalog::live_segments(&folder, table, describer, catalogs).await? {
-                        return Ok(Some(only(live)));
+                    if let Some(live) = catalog::live_segments(&folder, describer).await? {
+                        return Ok(Some(live.into()));
                     }
                     let is_of_server = entries.files.iter().any(|name| name == SERVER_DATABASE);
                     if is_of_server && !catalog::exists(location, &folder).await? {
@@ -116,13 +120,14 @@ impl Layout {
                 let has_folder = entries.folders.iter().any(|name| name == table && is_visible(name));
                 let found = if has_folder { Some(segments_in(table, describer).await?) } else { None };
                 if table == TELEMETRY_TABLE
-                    && found.as_ref().is_none_or(|found| found.segments.is_empty())
+                    && found.as_ref().is_none_or(|found| !found.described.has_files)
                     && finelog_tables(location, entries, object_tables).await?.is_empty()
                 {
-                    let exports::Exports { files, unread } = exports::find(location).await?;
+                    let exports::Exports { files, unread } =
+                        exports::find(location, &describer.store.beginnings).await?;
                     if !files.is_empty() {
                         return Ok(Some(Found {
-                            segments: describer.describe(files).await?,
+                            described: describer.of_files(files.into()).await?,
                             unread,
                             is_exports: true,
                         }));
@@ -143,15 +148,13 @@ fn frozen(location: &Location, table: &str) -> Error {
 }
 
 async fn segments_in(folder: &str, describer: &Describer<'_>) -> Result<Found> {
-    let location = describer.location;
-    let contents = location.contents(folder, is_parquet).await?;
-    let (segments, others): (Vec<File>, Vec<File>) =
-        contents.files.into_iter().partition(|file| is_segment(file.name()));
-    let mut unread: Vec<String> = others.iter().map(|file| file.path.to_string()).collect();
+    let location = describer.store.location();
+    let contents = location.table_folder(folder).await?;
+    let mut unread = contents.others.clone();
     for inner in contents.folders.iter().filter(|name| may_hold_rows(name)) {
         unread.extend(unread::below(location, join(folder, inner)).await);
     }
-    Ok(Found { segments: describer.describe(segments).await?, unread, is_exports: false })
+    Ok(Found { described: describer.of_files(contents.segments.clone()).await?, unread, is_exports: false })
 }
 
 async fn object_tables(location: &Location, root: &Entries) -> Result<Vec<String>> {
@@ -169,7 +172,8 @@ async fn finelog_tables(location: &Location, root: &Entries, object_tables: &[St
         }
     }
     for folder in root.folders.iter().filter(|name| is_visible(name) && may_hold_rows(name)) {
-        if location.entries(folder).await?.is_some_and(|entries| entries.files.iter().any(|name| is_segment(name))) {
+        let entries = location.entries_until_segment(folder).await?;
+        if entries.is_some_and(|entries| entries.files.iter().any(|name| is_segment(name))) {
             names.insert(folder.clone());
         }
     }

@@ -8,8 +8,10 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 use finelog_model::error::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
 
 use super::bucket::Bucket;
+use super::directory::is_segment;
 use super::disk::Disk;
 use super::{Access, Allowed, ServerClient};
 
@@ -28,13 +30,13 @@ enum Kind {
 }
 
 /// One version of a file. A file that is re-encoded under its old name is a different `File`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct File {
     pub path: Arc<str>,
     pub size: u64,
     /// Unknown for an object that a catalog names, which never changes.
     pub modified: Option<SystemTime>,
-    /// The ETag in a bucket's listing.
+    /// The ETag in a bucket's listing, or on disk the time of the file's last change of any kind.
     pub tag: Option<Arc<str>>,
 }
 
@@ -53,12 +55,31 @@ pub struct Contents {
     pub folders: Vec<String>,
 }
 
+/// What a table's folder holds in the directory layout.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableFolder {
+    /// Sorted by path.
+    pub segments: Arc<[File]>,
+    /// The paths of its other Parquet files.
+    pub others: Vec<String>,
+    pub folders: Vec<String>,
+}
+
+impl From<Contents> for TableFolder {
+    fn from(Contents { mut files, folders }: Contents) -> Self {
+        let others = files.extract_if(.., |file| !is_segment(file.name())).map(|file| file.path.to_string()).collect();
+        Self { segments: files.into(), others, folders }
+    }
+}
+
 /// What a directory and a bucket have in common. [`Location`] gives each method's contract.
 #[async_trait]
 pub(super) trait Folder: Send + Sync {
-    async fn entries(&self, folder: &str) -> Result<Option<Entries>>;
+    async fn entries(&self, folder: &str, is_enough: for<'a> fn(&'a str) -> bool) -> Result<Option<Entries>>;
     async fn contents(&self, folder: &str, keep: for<'a> fn(&'a str) -> bool) -> Result<Contents>;
+    async fn table_folder(&self, folder: &str) -> Result<Arc<TableFolder>>;
     async fn as_file(&self) -> Result<Option<File>>;
+    async fn can_read(&self, file: &File) -> bool;
     async fn read(&self, path: &str) -> Result<Option<Bytes>>;
     async fn read_ranges(&self, file: &File, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>>;
 }
@@ -74,6 +95,17 @@ pub fn join(folder: &str, name: &str) -> String {
 }
 
 impl File {
+    /// Bytes that differ for any other file of the source, and for any other version of this one.
+    pub fn version(&self) -> Vec<u8> {
+        let since_epoch = |time: SystemTime| match time.duration_since(SystemTime::UNIX_EPOCH) {
+            Ok(after) => after.as_nanos().cast_signed(),
+            Err(before) => -before.duration().as_nanos().cast_signed(),
+        };
+        let (path, tag) = (self.path.as_bytes(), self.tag.as_deref().unwrap_or_default().as_bytes());
+        let numbers = [path.len() as u64, tag.len() as u64, self.size].map(u64::to_le_bytes);
+        [numbers.as_flattened(), &self.modified.map_or(i128::MIN, since_epoch).to_le_bytes(), path, tag].concat()
+    }
+
     /// The last part of the path.
     pub(super) fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
@@ -140,6 +172,17 @@ impl Location {
         }
     }
 
+    /// What tells this source, read with these credentials, from any other. It may hold secrets. A server has none.
+    ///
+    /// It blocks on the file system, to resolve links.
+    pub(crate) fn identity(&self) -> Option<Vec<u8>> {
+        match &self.0 {
+            Kind::Disk(disk) => Some(disk.real_root()?.into_os_string().into_encoded_bytes()),
+            Kind::Bucket(bucket) => Some(format!("{} {}", bucket.show(""), bucket.login).into_bytes()),
+            Kind::Server(_) => None,
+        }
+    }
+
     /// A path as messages show it.
     pub fn show(&self, path: &str) -> String {
         match &self.0 {
@@ -178,7 +221,25 @@ impl Location {
 
     /// `None` if there is no such folder.
     pub async fn entries(&self, folder: &str) -> Result<Option<Entries>> {
-        self.folder()?.entries(folder).await
+        self.folder()?.entries(folder, |_| false).await
+    }
+
+    /// Like [`Self::entries`], but if one of the names is a segment's, any others may be missing.
+    pub async fn entries_until_segment(&self, folder: &str) -> Result<Option<Entries>> {
+        self.folder()?.entries(folder, is_segment).await
+    }
+
+    /// The Parquet files in a table's folder, with the promise of [`Self::contents`].
+    ///
+    /// In a large folder on disk, a segment that was rewritten under its name may show a little late: see `relisting`.
+    pub(crate) async fn table_folder(&self, folder: &str) -> Result<Arc<TableFolder>> {
+        self.folder()?.table_folder(folder).await
+    }
+
+    /// Whether the file can be opened now. None of its bytes is fetched.
+    pub(crate) async fn can_read(&self, file: &File) -> bool {
+        let Ok(folder) = self.folder() else { return false };
+        folder.can_read(file).await
     }
 
     /// The files in `folder` whose names `keep` accepts, and its folders.
@@ -208,9 +269,14 @@ impl Location {
 
     /// An error of the kind `Vanished` if this version of the file is gone.
     pub async fn read_ranges(&self, file: &File, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        self.check_ranges(file, &ranges)?;
+        self.folder()?.read_ranges(file, ranges).await
+    }
+
+    pub(crate) fn check_ranges(&self, file: &File, ranges: &[Range<u64>]) -> Result<()> {
         if ranges.iter().any(|range| range.start > range.end || range.end > file.size) {
             return Err(Error::source(format!("{} is corrupt: its footer points past its end", self.show(&file.path))));
         }
-        self.folder()?.read_ranges(file, ranges).await
+        Ok(())
     }
 }

@@ -23,16 +23,35 @@ pub struct FileReader {
     file: File,
     budget: Budget,
     metadata: Option<Arc<ParquetMetaData>>,
+    /// All the file's bytes, if they have been read.
+    whole: Option<Bytes>,
 }
 
 impl FileReader {
     pub fn new(location: Location, file: File, budget: Budget) -> Self {
-        Self { location, file, budget, metadata: None }
+        Self { location, file, budget, metadata: None, whole: None }
     }
 
-    /// Spares the decoder from reading the footer again.
+    /// Spares the decoder from reading the footer again, and a small file at all.
     pub fn with_footer(self, footer: &Footer) -> Self {
-        Self { metadata: Some(Arc::clone(&footer.metadata)), ..self }
+        Self { metadata: Some(Arc::clone(&footer.metadata)), whole: footer.whole.clone(), ..self }
+    }
+
+    /// Reads all of the file, and answers later reads from that.
+    pub(crate) async fn hold_whole_file(&mut self) -> Result<Bytes, Error> {
+        let all = 0..self.file.size;
+        let whole = self.read(vec![all]).await?.pop().unwrap_or_default();
+        Ok(self.whole.insert(whole).clone())
+    }
+
+    async fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>, Error> {
+        if let Some(whole) = &self.whole {
+            self.location.check_ranges(&self.file, &ranges)?;
+            return Ok(ranges.into_iter().map(|range| whole.slice(range.start as usize..range.end as usize)).collect());
+        }
+        let pieces = self.location.read_ranges(&self.file, ranges).await?;
+        self.budget.usage().add(Counted::BytesRead, pieces.iter().map(|piece| piece.len() as u64).sum());
+        Ok(pieces)
     }
 
     pub fn file(&self) -> &File {
@@ -63,12 +82,7 @@ impl AsyncFileReader for FileReader {
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
-        async move {
-            let pieces = self.location.read_ranges(&self.file, ranges).await.map_err(pass_through)?;
-            self.budget.usage().add(Counted::BytesRead, pieces.iter().map(|piece| piece.len() as u64).sum());
-            Ok(pieces)
-        }
-        .boxed()
+        async move { self.read(ranges).await.map_err(pass_through) }.boxed()
     }
 
     fn get_metadata<'a>(

@@ -41,6 +41,11 @@ impl Snapshot {
         Self { store: Arc::clone(store), tables, vllm_tables, chosen, left_out }
     }
 
+    /// A snapshot that reads series from `tables`, and lists nothing to find them.
+    pub(crate) fn of_tables(store: &Arc<Store>, tables: VllmTables) -> Self {
+        Self { vllm_tables: Arc::new(OnceCell::from((tables, Vec::new()))), ..Self::of(store) }
+    }
+
     /// The same snapshot, with the table `name` in place of those that hold vLLM's rows.
     pub fn choosing(&self, name: &str) -> Self {
         Self { chosen: Some(name.to_owned()), vllm_tables: Arc::default(), ..self.clone() }

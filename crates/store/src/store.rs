@@ -10,14 +10,16 @@ use finelog_model::label_sql::VIEWS;
 use itertools::Itertools;
 
 use crate::catalog;
+use crate::describer::{Described, Describer, Descriptions};
 use crate::descriptor::Descriptor;
-use crate::directory::{self, Describer, Schemas};
+use crate::disk_cache::{DiskCache, DiskCacheSettings};
+use crate::exports::Beginnings;
 use crate::footer::{self, Footer};
 use crate::layout::{Found, Layout};
+use crate::live::Live;
 use crate::location::Location;
 use crate::reader::FileReader;
 use crate::schema::{LOG_TABLE, TELEMETRY_TABLE, VLLM_TABLE};
-use crate::segment::Segment;
 use crate::server::{Namespace, ServerClient};
 use crate::unread::RootSearch;
 use crate::vllm_tables::may_hold_vllm_rows;
@@ -28,9 +30,11 @@ pub struct Store {
     location: Location,
     /// The `table` setting.
     telemetry_table: Option<String>,
-    footers: footer::Cache,
-    catalogs: catalog::Cache,
-    schemas: Schemas,
+    pub(crate) footers: footer::Cache,
+    pub(crate) catalogs: catalog::Cache,
+    pub(crate) descriptions: Descriptions,
+    pub(crate) beginnings: Beginnings,
+    disk_cache: Option<DiskCache>,
     root_search: RootSearch,
     /// By table. `None` is the table that holds vLLM's rows, whatever its name turns out to be.
     listings: Mutex<HashMap<Option<String>, Arc<LastListing>>>,
@@ -43,7 +47,7 @@ type LastListing = tokio::sync::Mutex<Option<Listing>>;
 pub(crate) struct Listing {
     pub name: String,
     pub descriptor: Arc<Descriptor>,
-    pub live: Arc<[Arc<Segment>]>,
+    pub live: Arc<Live>,
     /// Whether the table is known to have no rows.
     pub is_empty: bool,
     /// The other tables that may hold vLLM's rows. There are none if a name or a setting chose this table.
@@ -52,20 +56,30 @@ pub(crate) struct Listing {
     pub neighbours: Arc<[String]>,
     /// The paths of the Parquet files that the listing came across, and that belong to no table.
     pub unread: Arc<[String]>,
-    /// Replaced files too, so that the next listing need not read their footers again.
-    known: Arc<[Arc<Segment>]>,
     started: Instant,
 }
 
 impl Store {
     /// `cache_bytes` bounds the footers and catalogs that are kept.
     pub fn new(location: Location, telemetry_table: Option<String>, cache_bytes: usize) -> Arc<Self> {
+        Self::with_disk_cache(location, telemetry_table, cache_bytes, None)
+    }
+
+    /// With settings for a disk cache it blocks on the file system, to resolve links. A server's rows are never cached.
+    pub fn with_disk_cache(
+        location: Location,
+        telemetry_table: Option<String>,
+        cache_bytes: usize,
+        disk_cache: Option<&DiskCacheSettings>,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            disk_cache: disk_cache.and_then(|settings| Some(DiskCache::new(settings, &location.identity()?))),
             location,
             telemetry_table,
             footers: footer::Cache::new(cache_bytes / 4 * 3),
             catalogs: catalog::Cache::new(cache_bytes / 4),
-            schemas: Schemas::default(),
+            descriptions: Descriptions::default(),
+            beginnings: Beginnings::default(),
             root_search: RootSearch::default(),
             listings: Mutex::default(),
         })
@@ -73,6 +87,10 @@ impl Store {
 
     pub fn location(&self) -> &Location {
         &self.location
+    }
+
+    pub fn disk_cache(&self) -> Option<&DiskCache> {
+        self.disk_cache.as_ref()
     }
 
     /// The metadata of `reader`'s file, with its page indexes.
@@ -84,7 +102,7 @@ impl Store {
         if let Some(server) = self.location.server() {
             return Ok(server.tables().await?.into_iter().map(|table| table.name).collect());
         }
-        Layout::discover(&self.location).await?.table_names(&self.location).await
+        Layout::discover(&self.location).await?.table_names(self).await
     }
 
     /// Lists the table `name`, or else the one that holds vLLM's rows.
@@ -101,7 +119,7 @@ impl Store {
         }
         let listed = match self.location.server() {
             Some(server) => self.list_on_server(server, name).await,
-            None => self.list_files(name, last.as_ref().map_or(&[], |listing| &listing.known), budget).await,
+            None => self.list_files(name, budget).await,
         };
         // Mistyped names must not pile up.
         if listed.is_err() && last.is_none() {
@@ -138,11 +156,11 @@ impl Store {
             schema = Some(table.ok_or_else(|| no_such_table(name, tables.iter().map(|table| &table.name)))?.schema());
         }
         let descriptor = Arc::new(Descriptor::new(name, is_telemetry, schema.iter()));
-        let (live, known, unread, neighbours) = Default::default();
-        Ok(Listing { name: name.to_owned(), descriptor, live, is_empty, siblings, neighbours, unread, known, started })
+        let (live, unread, neighbours) = Default::default();
+        Ok(Listing { name: name.to_owned(), descriptor, live, is_empty, siblings, neighbours, unread, started })
     }
 
-    async fn list_files(&self, name: Option<&str>, known: &[Arc<Segment>], budget: &Budget) -> Result<Listing> {
+    async fn list_files(&self, name: Option<&str>, budget: &Budget) -> Result<Listing> {
         let (started, is_telemetry) = (Instant::now(), self.is_telemetry(name));
         let layout = Layout::discover(&self.location).await?;
         let candidates = match (name.or(self.telemetry_table.as_deref()), layout.only_table()) {
@@ -150,15 +168,15 @@ impl Store {
             (None, Some(only)) => vec![only],
             (None, None) => vec![VLLM_TABLE, TELEMETRY_TABLE],
         };
-        let describer = Describer { location: &self.location, schemas: &self.schemas, known, is_telemetry, budget };
+        let describer = |table| Describer { store: self, table, is_telemetry, budget };
         let is_chosen = name.is_some() || self.telemetry_table.is_some();
         let mut siblings = layout.possible_tables();
         siblings.retain(|table| !is_chosen && may_hold_vllm_rows(table));
         let mut best = None;
         for &candidate in &candidates {
-            let Some(found) = layout.find(candidate, &describer, &self.catalogs).await? else { continue };
+            let Some(found) = layout.find(&describer(candidate)).await? else { continue };
             // A server creates `telemetry_v1.vllm` when it starts, even beside an older table that has the rows.
-            if found.segments.iter().any(|segment| segment.rows > 0) {
+            if found.described.live.rows > 0 {
                 best = Some((candidate, found));
                 break;
             }
@@ -166,17 +184,17 @@ impl Store {
         }
         // A store without a main table can still have serves in the others, or in its log.
         let has_log = !is_chosen && layout.possible_tables().contains(LOG_TABLE);
-        let stand_in = || (has_log || !siblings.is_empty()).then(|| (VLLM_TABLE, Found::default()));
-        if let Some((name, Found { segments, mut unread, is_exports })) = best.or_else(stand_in) {
+        let stand_in =
+            || (has_log || !siblings.is_empty()).then(|| (VLLM_TABLE, describer(VLLM_TABLE).without_files().into()));
+        if let Some((name, Found { described, mut unread, is_exports })) = best.or_else(stand_in) {
             if let (Layout::Root { entries, .. }, false) = (&layout, is_exports) {
                 unread.extend(self.root_search.run(&self.location, entries).await);
             }
-            let live = directory::without_replaced(&segments);
-            let schemas = live.iter().filter_map(|segment| segment.schema.as_ref());
+            let Described { live, descriptor, .. } = described;
             return Ok(Listing {
                 name: name.to_owned(),
-                descriptor: Arc::new(Descriptor::new(name, is_telemetry, schemas)),
-                is_empty: live.is_empty(),
+                descriptor,
+                is_empty: live.segments.is_empty(),
                 live,
                 siblings: siblings
                     .into_iter()
@@ -185,11 +203,10 @@ impl Store {
                     .collect(),
                 neighbours: layout.possible_tables().into_iter().map(String::from).collect(),
                 unread: unread.into(),
-                known: segments.into(),
                 started,
             });
         }
-        let names = layout.table_names(&self.location).await?;
+        let names = layout.table_names(self).await?;
         Err(match name {
             _ if names.is_empty() => {
                 Error::source(format!("{} holds no Finelog tables and no Parquet files", self.location))

@@ -5,30 +5,33 @@ use std::sync::Arc;
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
 use finelog_model::time::TimeRange;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 
 use crate::descriptor::{Descriptor, TableKind};
 use crate::footer::Footer;
+use crate::live::Live;
 use crate::location::{File, Location};
 use crate::reader::{FileReader, explain_parquet};
 use crate::schema::{TELEMETRY_TIME, column_as_milliseconds};
-use crate::segment::{Part, Segment, hull};
+use crate::segment::{Part, Segment, divide, hull};
 use crate::server::Namespace;
 use crate::span::Span;
 use crate::store::{Listing, Store};
 
-/// Few enough to decode in a few tens of MiB, and enough that a series' chunk is long.
-const ROWS_PER_PART: i64 = 1 << 20;
+/// The kind of the disk cache's entry for the parts of a segment whose description lacks them.
+const SAVED_PARTS: &str = "parts";
 
 /// A table as one request sees it.
 #[derive(Debug, Clone)]
 pub struct Table {
     pub name: String,
     pub descriptor: Arc<Descriptor>,
-    /// The files that were live when the request asked. A server shows none.
+    /// The files that were live when the request asked. A server shows none. They are the same `Arc` for as long
+    /// as the table does not change.
     pub segments: Arc<[Arc<Segment>]>,
+    live: Arc<Live>,
     /// See the fields of [`Listing`].
     is_empty: bool,
     pub(crate) siblings: Arc<[String]>,
@@ -40,7 +43,30 @@ pub struct Table {
 impl Table {
     pub(crate) fn new(listing: Listing, store: Arc<Store>) -> Self {
         let Listing { name, descriptor, live, is_empty, siblings, neighbours, unread, .. } = listing;
-        Self { name, descriptor, segments: live, is_empty, siblings, neighbours, unread, store }
+        Self {
+            name,
+            descriptor,
+            segments: Arc::clone(&live.segments),
+            live,
+            is_empty,
+            siblings,
+            neighbours,
+            unread,
+            store,
+        }
+    }
+
+    /// A table of files that another process has listed.
+    pub(crate) fn of_segments(
+        name: &str,
+        descriptor: Descriptor,
+        segments: Arc<[Arc<Segment>]>,
+        store: &Arc<Store>,
+    ) -> Self {
+        let (name, descriptor, store) = (name.to_owned(), Arc::new(descriptor), Arc::clone(store));
+        let (live, is_empty) = (Arc::new(Live::new(Arc::clone(&segments))), segments.is_empty());
+        let (siblings, neighbours, unread) = Default::default();
+        Self { name, descriptor, segments, live, is_empty, siblings, neighbours, unread, store }
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -62,7 +88,7 @@ impl Table {
             Some(server) => {
                 server.recent_tables().await?.iter().find(|table| table.name == self.name).map_or(0, Namespace::rows)
             }
-            None => self.segments.iter().map(|segment| segment.rows.unsigned_abs()).sum(),
+            None => self.live.rows,
         })
     }
 
@@ -76,9 +102,7 @@ impl Table {
 
     /// The segments that may have rows in `range`.
     pub fn overlapping(&self, range: TimeRange) -> impl Iterator<Item = &Arc<Segment>> {
-        self.segments
-            .iter()
-            .filter(move |segment| segment.times.is_none_or(|(first, last)| range.overlaps(first, last)))
+        self.live.overlapping(range)
     }
 
     /// The range of the table's [`Span`]. `None` if no row has a time.
@@ -97,14 +121,18 @@ impl Table {
         {
             span.add(plausible);
         }
-        for segment in self.segments.iter() {
+        let is_settled = self.live.times.is_none_or(|times| span.add(times));
+        let unsettled: Vec<_> = if is_settled { self.live.untimed().collect() } else { self.segments.iter().collect() };
+        for segment in unsettled {
             if segment.times.is_some_and(|times| span.add(times)) {
                 continue;
             }
-            let footer = self.footer(&segment.file, budget).await?;
-            if self.descriptor.kind == TableKind::Telemetry {
-                footer.telemetry_schema()?;
+            if self.descriptor.kind == TableKind::Telemetry
+                && self.parts(segment, budget).await?.iter().all(|part| span.add(part.times))
+            {
+                continue;
             }
+            let footer = self.footer(&segment.file, budget).await?;
             for group in 0..footer.metadata.num_row_groups() {
                 if !footer.time_bounds(group, column).is_some_and(|times| span.add(times)) {
                     let add = |time| _ = span.add((time, time));
@@ -124,23 +152,36 @@ impl Table {
         self.store.footer(self.reader(file, budget)).await
     }
 
+    /// Like [`Self::footer`], for a file that is decoded whole and only once. The footer is not cached afterwards.
+    pub async fn take_footer(&self, file: &File, budget: &Budget) -> Result<Arc<Footer>> {
+        self.store.footers.take(self.reader(file, budget)).await
+    }
+
     /// The segment in parts that are decoded and cached separately. An error if it is not telemetry.
     pub async fn parts<'a>(&self, segment: &'a Segment, budget: &Budget) -> Result<&'a [Part]> {
-        let divide = || async {
-            let footer = self.footer(&segment.file, budget).await?;
-            footer.telemetry_schema()?;
-            let (mut parts, mut start, mut rows, mut bounds) = (Vec::new(), 0, 0, Vec::new());
-            for (index, group) in footer.metadata.row_groups().iter().enumerate() {
-                bounds.extend(self.group_times(&segment.file, &footer, index, TELEMETRY_TIME, budget).await?);
-                rows += group.num_rows();
-                if rows >= ROWS_PER_PART || index + 1 == footer.metadata.num_row_groups() {
-                    parts.extend(hull(bounds.drain(..)).map(|times| Part { groups: start..index + 1, times }));
-                    (start, rows) = (index + 1, 0);
-                }
-            }
-            Ok(parts)
-        };
-        segment.parts.get_or_try_init(divide).await.map(Vec::as_slice)
+        segment.parts.get_or_try_init(|| self.find_parts(&segment.file, budget).boxed()).await.map(Vec::as_slice)
+    }
+
+    async fn find_parts(&self, file: &File, budget: &Budget) -> Result<Vec<Part>> {
+        let disk = self.store.disk_cache();
+        if let Some(disk) = disk
+            && let Some(saved) = disk.get(SAVED_PARTS, &file.version()).await
+            && let Ok(parts) = bincode::deserialize(&saved)
+        {
+            return Ok(parts);
+        }
+        let (footer, mut times) = (self.footer(file, budget).await?, Vec::new());
+        footer.telemetry_schema()?;
+        for group in 0..footer.metadata.num_row_groups() {
+            times.push(self.group_times(file, &footer, group, TELEMETRY_TIME, budget).await?);
+        }
+        let parts = divide(&footer, &times);
+        if let Some(disk) = disk
+            && let Ok(saved) = bincode::serialize(&parts)
+        {
+            disk.put(SAVED_PARTS, &file.version(), saved).await;
+        }
+        Ok(parts)
     }
 
     /// The first and last time in a row group. In a file without statistics, the column is read to find them.

@@ -98,6 +98,7 @@ pub fn read_settings(json: &Value, secrets: &HashMap<String, String>) -> Result<
         },
         placement: Placement::default(),
         decoding: Decoding::default(),
+        disk_cache: None,
     })
 }
 
