@@ -56,12 +56,12 @@ def load(plugin: Plugin, view: View, browser: ThreadPoolExecutor, asked: list[Pa
     started, chosen = time.perf_counter(), dict[str, str]()
     for variable in SAVED["templating"]["list"]:
         if variable["type"] == "query":
-            (options,) = plugin.tables(plugin.send([_filled(variable["query"], chosen)], view), variable["name"])
+            (options,) = plugin.tables(plugin.send([filled(variable["query"], chosen)], view), variable["name"])
             first = options.column(0)[0].as_py()
             chosen[f"${variable['name']}"] = variable["allValue"] if variable.get("includeAll") else first
 
     def ask(part: Part) -> bytes:
-        return plugin.send([_filled(query, chosen) for query in part.queries], part.view(view))
+        return plugin.send([filled(query, chosen) for query in part.queries], part.view(view))
 
     replies = list(browser.map(ask, asked))
     seconds = time.perf_counter() - started
@@ -79,7 +79,7 @@ def load(plugin: Plugin, view: View, browser: ThreadPoolExecutor, asked: list[Pa
     return Opening(seconds, generated_tokens)
 
 
-def _filled(query: dict[str, Any], chosen: dict[str, str]) -> dict[str, Any]:
+def filled(query: dict[str, Any], chosen: dict[str, str]) -> dict[str, Any]:
     filters = [each | {"values": [chosen[name] for name in each["values"]]} for each in query["filters"]]
     return query | {"filters": filters}
 

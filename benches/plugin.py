@@ -46,7 +46,7 @@ class Plugin:
         self._settings = json.dumps({"source": str(source), "cacheMiB": CACHE_MIB, **program.settings}).encode()
 
     def load(self, view: View) -> Load:
-        requests = [self._request([_saved_query(panel)], view) for panel in PANELS]
+        requests = [self._request([saved_query(panel)], view) for panel in PANELS]
         started = time.perf_counter()
         calls = [self._query_data.future(request) for request in requests]
         replies = [call.result() for call in calls]
@@ -152,14 +152,14 @@ def _protocol() -> Any:
         return importlib.import_module("backend_pb2")
 
 
-def _saved_query(panel: Panel) -> dict[str, object]:
+def saved_query(panel: Panel, job: str = JOB) -> dict[str, object]:
     functions: dict[str, dict[str, object]] = {
         "rate": {"function": "rate"},
         "sum": {"function": "avg", "aggregation": "sum"},
         "avg": {"function": "avg", "aggregation": "avg"},
         "quantile": {"function": "quantile", "quantiles": QUANTILES},
     }
-    filters = [{"key": "job_id", "operator": "=", "value": JOB}]
+    filters = [{"key": "job_id", "operator": "=", "value": job}]
     return {"queryType": "metric", "metric": panel.metric, "filters": filters, **functions[panel.function]}
 
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import TypeVar
 
 import dashboard
 import dashboard_promql
+import hub
+import hub_stores
 import logs
 import prometheus
 import promql_page
@@ -23,7 +25,7 @@ import victoria
 from browser import Browser
 from duck import DuckDb
 from page import CONNECTIONS, Load, View, check_agreement
-from plugin import CACHE_MIB, Program, launched
+from plugin import CACHE_MIB, Plugin, Program, launched
 from report import Figure, Measured
 from stores import LATE_SEGMENTS, Store, simulated_store
 
@@ -36,6 +38,7 @@ STEPS_MEMORY_MIB = 400
 # The default of the setting memoryMiB.
 QUERY_MEMORY_MIB = 1024
 TIMEOUT_SECONDS = 1
+LATER_HUB_LOADS = 3
 # How long a query may go on after its timeout.
 OVERRUN_SECONDS = 1
 
@@ -125,6 +128,13 @@ class Benchmark:
     @cached_property
     def day_duckdb_seconds(self) -> float | None:
         return self.duckdb_seconds(self.day, self.day_session)
+
+    @contextmanager
+    def with_disk_cache(self) -> Iterator[Program]:
+        """The plugin with a disk cache, which is empty at first."""
+        with tempfile.TemporaryDirectory(dir=self.cache) as directory:
+            environment = {"GF_PLUGIN_CACHE_DIRECTORY": str(Path(directory).resolve())}
+            yield replace(self.plugin, name="the plugin with a disk cache", environment=environment)
 
     def refreshes(self) -> list[list[Load]]:
         """Each program's loads of the page as it moves on a step at a time, just after a new segment has landed."""
@@ -340,6 +350,48 @@ def one_hour(benchmark: Benchmark) -> Iterator[Figure]:
         yield Figure(f"An hour of ten days, {what}", measured, "s", rival, of_one_day.plugin, at_most=1.5)
 
 
+def disk_cache(benchmark: Benchmark) -> Iterator[Figure]:
+    """The first visit, which is never counted, fills the cache."""
+    day, duckdb = benchmark.day, benchmark.day_duckdb_seconds
+    with benchmark.with_disk_cache() as program:
+        without, cached = benchmark.visits([benchmark.plugin, program], day, [whole(day)])
+    what, first = "Six panels, first load with the disk cache filled", Measured(first_seconds(cached))
+    yield Figure(what, first, "s", "DuckDB", duckdb, faster=50)
+    yield Figure(what, first, "s", "no disk cache", first_seconds(without))
+    filling = Measured(cached[0].loads[0].seconds)
+    yield Figure(
+        "Six panels, the load that fills the disk cache", filling, "s", "no disk cache", first_seconds(without)
+    )
+
+
+def hub_pages(benchmark: Benchmark) -> Iterator[Figure]:
+    """The baseline is left out, since it may not open Fleet in time."""
+    stores = hub_stores.stores(benchmark.cache)
+
+    def compare(program: Program, load: Callable[[Plugin, int], hub.Drawn], other: Path) -> list[list[float]]:
+        """The seconds of a first load and of a later one, each for the small files and for the `other` store."""
+        seconds: dict[Path, list[list[float]]] = {stores.small: [], other: []}
+        for turn in range(1 + benchmark.runs):
+            firsts = []
+            for root in in_turn(list(seconds), turn):
+                with launched(program, root) as plugin:
+                    first, *later = [load(plugin, nth) for nth in range(1 + LATER_HUB_LOADS)]
+                firsts.append(first)
+                seconds[root].append([first.seconds, median(drawn.seconds for drawn in later)])
+            hub.check_same(*firsts)
+        return [[median(visit[load] for visit in visits[1:]) for visits in seconds.values()] for load in range(2)]
+
+    for title, load, other, rival, at_most in [
+        ("Fleet over 30 days", hub.fleet, stores.compacted, "30 compacted files", 3),
+        ("An hour of one serve", hub.hour, stores.hour, "a store of that hour", 2),
+    ]:
+        with benchmark.with_disk_cache() as cached:
+            for program, how in [(benchmark.plugin, ""), (cached, ", disk cache filled")]:
+                for when, (ours, theirs) in zip(["first", "later"], compare(program, load, other), strict=True):
+                    what = f"{title} in 20,000 files, {when} load{how}"
+                    yield Figure(what, Measured(ours), "s", rival, theirs, at_most=at_most)
+
+
 def variant(title: str, layout: str = "compacted", other_jobs: int = 0) -> Callable[[Benchmark], Iterator[Figure]]:
     def measure(benchmark: Benchmark) -> Iterator[Figure]:
         store = benchmark.store(layout=layout, other_jobs=other_jobs)
@@ -395,6 +447,8 @@ SCENARIOS = {
     "refresh": refresh,
     "ten-days": ten_days,
     "one-hour": one_hour,
+    "disk-cache": disk_cache,
+    "hub": hub_pages,
     "other-jobs": variant("200 other jobs", other_jobs=200),
     "uncompacted": variant("Uncompacted", layout="uncompacted"),
     "time-sorted": variant("Time-sorted", layout="time-sorted"),
