@@ -19,12 +19,18 @@ from stores import Store, simulated_store
 
 HOUR_MS = 3_600_000
 
+# Of so many runs, the one with the median CPU time is shown.
+RUNS = 9
+
+QUANTILES = ["--query", json.dumps({"metric": "time_to_first_token_seconds"})]
+
 # Each query, and how many of the store's hours it covers.
-QUERIES = {
-    "Rate of a counter": (["--query", json.dumps({"metric": "generation_tokens_total"})], 24),
-    "Quantiles of a histogram": (["--query", json.dumps({"metric": "time_to_first_token_seconds"})], 6),
-    "SQL over every row": (["SELECT name, SUM(value) AS value FROM telemetry_v1 GROUP BY 1 ORDER BY 1"], 24),
-}
+QUERIES = [
+    ("Rate of a counter", ["--query", json.dumps({"metric": "generation_tokens_total"})], 24),
+    ("Quantiles of a histogram", QUANTILES, 6),
+    ("Quantiles of a histogram", QUANTILES, 24),
+    ("SQL over every row", ["SELECT name, SUM(value) AS value FROM telemetry_v1 GROUP BY 1 ORDER BY 1"], 24),
+]
 
 
 @dataclass(frozen=True)
@@ -73,13 +79,23 @@ def measure(binary: Path, store: Store, query: list[str], count: int) -> tuple[l
         return [row["value"] or 0 for row in json.load(answer)], own, [reap(worker) for worker in workers]
 
 
-def table_row(own: Cost, workers: list[Cost]) -> str:
+def all_cpu_seconds(own: Cost, workers: list[Cost]) -> float:
+    return own.cpu_seconds + sum(worker.cpu_seconds for worker in workers)
+
+
+def median_run(binary: Path, store: Store, query: list[str], count: int) -> tuple[list[float], Cost, list[Cost]]:
+    runs = [measure(binary, store, query, count) for _ in range(RUNS)]
+    return sorted(runs, key=lambda run: all_cpu_seconds(run[1], run[2]))[RUNS // 2]
+
+
+def table_row(own: Cost, workers: list[Cost], local: Cost) -> str:
     def each(field: str, digits: int) -> str:
         return ", ".join(f"{getattr(cost, field):,.{digits}f}" for cost in workers or [own])
 
-    total = own.cpu_seconds + sum(worker.cpu_seconds for worker in workers)
+    total = all_cpu_seconds(own, workers)
     cells = [str(len(workers) or "none"), each("read_mib", 1), each("cpu_seconds", 2), each("peak_mib", 0)]
     cells += [f"{sum(worker.sent_mib for worker in workers):,.1f}", f"{own.cpu_seconds:.2f}", f"{total:.2f}"]
+    cells.append(f"{total / local.cpu_seconds:.1f}")
     return f"| {' | '.join(cells)} |"
 
 
@@ -97,18 +113,19 @@ def main() -> None:
     os.environ["FINELOG_WORKER_TOKEN"] = secrets.token_hex()
 
     print(f"{store.describe()}, on {len(os.sched_getaffinity(0))} cores ({platform.machine()}).")
-    for name, (asked, hours) in QUERIES.items():
+    for name, asked, hours in QUERIES:
         query = [f"--to={store.start + hours * HOUR_MS}", *asked]
         print(f"\n{name}, over {hours} hours:\n")
-        print("| Workers | MiB read, each | CPU s, each | Peak MiB, each | MiB sent | Command's CPU s | All CPU s |")
-        print("|---|---|---|---|--:|--:|--:|")
-        expected, own, _ = measure(binary, store, query, 0)
-        print(table_row(own, []), flush=True)
+        each = "MiB read, each | CPU s, each | Peak MiB, each"
+        print(f"| Workers | {each} | MiB sent | Command's CPU s | All CPU s | Times the local |")
+        print("|---|---|---|---|--:|--:|--:|--:|")
+        expected, local, _ = median_run(binary, store, query, 0)
+        print(table_row(local, [], local), flush=True)
         for count in [1, 2, 4]:
-            values, own, workers = measure(binary, store, query, count)
+            values, own, workers = median_run(binary, store, query, count)
             if len(values) != len(expected) or not all(map(math.isclose, values, expected)):
                 raise SystemExit(f"{count} workers gave another answer")
-            print(table_row(own, workers), flush=True)
+            print(table_row(own, workers, local), flush=True)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,9 @@ pub struct Args {
     /// The memory that all running queries share
     #[arg(long, value_name = "MIB", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
     memory_mib: u32,
+    /// The memory for the decoded samples of each source, beside --memory-mib
+    #[arg(long, value_name = "MIB", default_value_t = 512)]
+    cache_mib: u32,
     #[command(flatten)]
     certificate: Certificate,
     /// A certificate authority (PEM) to trust, beside the system's, when calling other workers
@@ -46,6 +49,7 @@ pub async fn run(args: Args) -> Result<()> {
         trusted_certificates: args.tls_ca_cert.as_deref().map(read_pem).transpose()?,
         allowed_roots: args.allowed_roots,
         memory_bytes: (args.memory_mib as usize) << 20,
+        cache_bytes: (args.cache_mib as usize) << 20,
     };
     let scheme = args.certificate.scheme();
     let server = WorkerServer::bind(settings).await?;

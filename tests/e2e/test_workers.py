@@ -128,12 +128,14 @@ def test_a_worker_reads_a_bucket_with_its_own_credentials(cli, store, tmp_path, 
         request.addfinalizer(worker.stop)
         return worker
 
-    sql = f"SELECT COUNT(*) AS n, MAX(value) AS most {TOKENS}"
+    sql, rate = f"SELECT COUNT(*) AS n, MAX(value) AS most {TOKENS}", {"metric": "generation_tokens_total"}
     with running_minio(tmp_path) as minio:
         source, env = f"s3://{minio.upload(store, 'logs')}", minio.environment()
         query = ["query", "--source", source, "--format", "json", sql, "--workers"]
-        done = cli.ok(*query, addresses(start("a", source, env), start("b", source, env)), env={**env, **TOKEN})
-        assert json.loads(done.stdout) == cli.query(store, sql)
+        pair = addresses(start("a", source, env), start("b", source, env))
+        assert json.loads(cli.ok(*query, pair, env={**env, **TOKEN}).stdout) == cli.query(store, sql)
+        done = cli.ok(*query[:5], "--query", json.dumps(rate), "--workers", pair, env={**env, **TOKEN})
+        assert json.loads(done.stdout) == close_to(cli.query(store, rate))
 
         stranger = start("c", source, {**env, "AWS_SECRET_ACCESS_KEY": "another key"})
         message = cli.error(*query, stranger.address, env={**env, **TOKEN})
@@ -163,7 +165,7 @@ def test_a_window_over_one_small_file_sees_all_its_rows(ask, tmp_path):
 
 
 METRICS = [
-    *[{"metric": "generation_tokens_total", "function": name} for name in ["rate", "increase", "lifetime"]],
+    *[{"metric": "generation_tokens_total", "function": name} for name in ["rate", "increase", "total", "lifetime"]],
     *[{"metric": "num_requests_running", "function": name} for name in ["avg", "min", "max", "last"]],
     *[{"metric": "time_to_first_token_seconds", "function": name} for name in ["mean", "quantile", "heatmap"]],
     {"metric": "time_to_first_token_seconds", "function": "share_below", "threshold": 0.25, "instant": True},
@@ -171,10 +173,24 @@ METRICS = [
 
 
 @pytest.mark.parametrize("query", METRICS, ids=lambda query: query["function"])
-def test_each_function_agrees_with_the_fast_path(cli, ask, store, query):
+def test_each_function_agrees_with_one_machine(cli, ask, store, query):
     query = {**query, "groupBy": ["job_id", "replica"]}
     local = cli.query(store, query)
     assert any(point["value"] for point in local)
+    assert ask(store, query) == close_to(local)
+
+
+def test_a_summary_agrees_with_one_machine(cli, store, workers):
+    summary = ["summary", "--source", store, "--format", "json"]
+    local = json.loads(cli.ok(*summary).stdout)
+    assert local
+    assert json.loads(cli.ok(*summary, "--workers", addresses(*workers), env=TOKEN).stdout) == close_to(local)
+
+
+def test_a_chart_agrees_with_one_machine(cli, ask, store):
+    query = {"queryType": "chart", "chart": "decode_speed"}
+    local = cli.query(store, query)
+    assert local
     assert ask(store, query) == close_to(local)
 
 

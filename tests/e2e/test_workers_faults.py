@@ -20,8 +20,8 @@ RANGE = ["--from", 0, "--to", ROWS]
 MID_QUERY_BYTES = 100_000
 
 
-def write_rows(path, numbers):
-    constant = {"service": "vllm", "kind": "gauge", "name": "g", "resource_attributes_json": "{}"}
+def write_rows(path, numbers, kind="gauge", resource="{}"):
+    constant = {"service": "vllm", "kind": kind, "name": "g", "resource_attributes_json": resource}
     columns = {name: [text] * len(numbers) for name, text in {**constant, "attributes_json": "{}"}.items()}
     pq.write_table(pa.table({"timestamp_ms": list(numbers), "value": list(map(float, numbers)), **columns}), path)
 
@@ -116,6 +116,60 @@ def test_a_worker_notices_a_file_that_was_rewritten_under_its_name(cli, start, q
 def test_a_file_that_is_not_telemetry_is_an_error_that_names_it(cli, start, query, store):
     pq.write_table(pa.table({"timestamp_ms": [5]}), store / "other.parquet")
     assert "other.parquet is not Finelog telemetry" in cli.error(*query(start(), start()), env=TOKEN)
+
+
+@pytest.fixture
+def total(tmp_path):
+    """A metric query that sums every row. With so many files and jobs, each of two workers has some of both."""
+    (tmp_path / "amounts").mkdir()
+    for index in range(40):
+        job = json.dumps({"job_id": f"/{index % 20}"})
+        write_rows(tmp_path / f"amounts/{index}.parquet", range(index, ROWS, 40), "counter", job)
+    asked = ["--query", json.dumps({"metric": "g", "function": "increase", "instant": True}), "--format", "json"]
+    return lambda *workers: [
+        "query",
+        "--source",
+        tmp_path / "amounts",
+        *RANGE,
+        *asked,
+        "--workers",
+        addresses(*workers),
+    ]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=lambda how: how.name)
+def test_a_metric_query_runs_again_without_a_worker_lost_midway(cli, start, relay, total, how):
+    doomed = start()
+
+    def end():
+        doomed.process.send_signal(how)
+        os.waitid(os.P_PID, doomed.process.pid, os.WEXITED | os.WNOWAIT)
+
+    lost = relay(doomed, MID_QUERY_BYTES, end)
+    done = cli.ok(*total(start(), lost), env=TOKEN)
+    assert lost.acted
+    assert [row["value"] for row in json.loads(done.stdout)] == [ANSWER[0]["total"]]
+    assert "running the query again" in done.stderr
+
+
+def test_a_metric_query_runs_again_when_a_compaction_removes_its_files(cli, start, relay, total, tmp_path):
+    def compact():
+        for path in (tmp_path / "amounts").iterdir():
+            path.unlink()
+        write_rows(tmp_path / "amounts/merged.parquet", range(ROWS), "counter")
+
+    first = relay(start(), 1, compact)
+    done = cli.ok(*total(first, start()), env=TOKEN)
+    assert first.acted
+    assert [row["value"] for row in json.loads(done.stdout)] == [ANSWER[0]["total"]]
+
+
+def test_a_workers_cache_never_serves_a_file_that_was_rewritten(cli, start, total, tmp_path):
+    workers = start(), start()
+    assert json.loads(cli.ok(*total(*workers), env=TOKEN).stdout)[0]["value"] == ANSWER[0]["total"]
+    write_rows(tmp_path / "amounts/0.parquet", [0], "counter")
+    expected = ANSWER[0]["total"] - sum(range(0, ROWS, 40))
+    assert json.loads(cli.ok(*total(*workers), env=TOKEN).stdout)[0]["value"] == expected
 
 
 def test_a_plan_that_cannot_be_sent_runs_without_workers(cli, start, query):

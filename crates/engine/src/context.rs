@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
+use finelog_model::time::TimeRange;
 use finelog_series::{SeriesCache, StoreReader};
 use finelog_sql::{Execution, Rows, SqlJob, SqlRunner};
 use finelog_store::{Snapshot, Store};
@@ -36,6 +37,13 @@ impl Context {
 
     pub fn snapshot(&self) -> &Snapshot {
         self.reader.snapshot()
+    }
+
+    /// The rows in the files that series in `range` are read from.
+    pub async fn stored_rows(&self, range: TimeRange) -> Result<i64> {
+        let tables = self.snapshot().vllm_tables(&self.budget).await?;
+        let segments = tables.main.iter().chain(&tables.additional).flat_map(|table| table.overlapping(range));
+        Ok(segments.map(|segment| segment.rows).sum())
     }
 
     /// Runs SQL that has been expanded for `place`. A server cannot be sent `inputs`.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use finelog_metric::{
-    BareLines, Basis, Form, Function, Input, MetricQuery, Plan, Purpose, RequestRows, Survey, double_counting, form,
-    legend, plan, tally, translate,
+    BareLines, Basis, DividedFold, Form, Function, Input, MetricQuery, Plan, Purpose, RequestRows, Survey,
+    double_counting, form, legend, plan, tally, translate,
 };
 use finelog_model::answer::{Answer, Body, Line, Shape};
 use finelog_model::budget::Reservation;
@@ -14,7 +14,7 @@ use finelog_model::limits::MAX_POINTS;
 use finelog_model::notice::{Code, Notice};
 use finelog_model::read::SeriesReader;
 use finelog_model::time::{Step, TimeRange, format_duration};
-use finelog_sql::{Rows, Views};
+use finelog_sql::Rows;
 use finelog_vllm::catalogue;
 use finelog_vllm::requests::Quantity;
 use futures::FutureExt;
@@ -251,12 +251,14 @@ impl<'a> Question<'a> {
     }
 
     async fn of_scrapes(&self, context: &Context) -> Result<Evaluated> {
-        let compute = |place: Place| match place.views() {
-            Views::Native => self.fold(context, &context.reader).boxed(),
-            Views::Plain => self.run_as_sql(context, place).boxed(),
+        let compute = |place: Place| match place {
+            Place::Here { .. } => self.fold(context, &context.reader).boxed(),
+            Place::Workers => self.fold_on_workers(context).boxed(),
+            Place::HereInPlainSql | Place::Server { .. } => self.run_as_sql(context, place).boxed(),
         };
         let reads = if context.reader.has_tenancy() { Reads::Derived } else { Reads::Deltas(self.scan()) };
-        let (plan, survey, mut lines) = context.shared.router.run(reads, compute).await?;
+        let rows = if context.shared.router.stays_here() { 0 } else { context.stored_rows(self.scan()).await? };
+        let (plan, survey, mut lines) = context.shared.router.run_metric(reads, rows, compute).await?;
         lines.sort(&plan);
         context.budget.limits().check_answer(lines.lines.len(), lines.points())?;
 
@@ -279,6 +281,35 @@ impl<'a> Question<'a> {
         self.widen(&mut plan, &survey);
         let lines = folded.finish(&plan, budget).await?;
         Ok((plan, survey, lines))
+    }
+
+    /// A plan depends on the forms of the series, which only the workers see. So they get a guess, and report the forms. If
+    /// the guess was wrong, they fold again, from their caches.
+    async fn fold_on_workers(&self, context: &Context) -> Result<(Plan, Survey, BareLines)> {
+        let fold = |plan| async {
+            let fold = DividedFold { plan, with_buckets: !self.query.skips_buckets };
+            context.shared.runner.fold(&fold, context.snapshot(), &context.budget).await
+        };
+        let guess = self.likely_plan()?;
+        let mut merged = fold(guess.clone()).await?;
+        let mut plan = self.plan(context, &merged.forms).await?;
+        if plan.operation != guess.operation && !merged.forms.is_empty() {
+            drop(merged);
+            merged = fold(plan.clone()).await?;
+        }
+        let (folded, survey) = merged.finish(&plan);
+        self.widen(&mut plan, &survey);
+        let lines = folded.finish(&plan, &context.budget).await?;
+        Ok((plan, survey, lines))
+    }
+
+    /// A query that suits no form gets some other plan, since its error names the forms that its metric has.
+    fn likely_plan(&self) -> Result<Plan> {
+        let plan = |query, form| Plan::new(query, &[form].into(), self.range, self.step(), self.lookback_ms);
+        let mut forms = Form::known(&self.metric).into_iter().chain([Form::Counter, Form::Gauge, Form::Histogram]);
+        let other =
+            MetricQuery { instant: true, ..MetricQuery::new(Function::Increase, &self.query.metric, self.filters()) };
+        forms.find_map(|form| plan(self.query, form).ok()).map_or_else(|| plan(&other, Form::Counter), Ok)
     }
 
     async fn run_as_sql(&self, context: &Context, place: Place) -> Result<(Plan, Survey, BareLines)> {

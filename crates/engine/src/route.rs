@@ -18,6 +18,9 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(600);
 /// A scan of this many takes a few seconds here, and is worth the workers' while. `docs/scaling.md` has the figures.
 const MOST_LOCAL_ROWS: i64 = 100_000_000;
 
+/// A metric query reads only its own pages of these rows, and that takes about ten CPU seconds.
+const MOST_LOCALLY_FOLDED_ROWS: i64 = 1_000_000_000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     /// In this process, natively. SQL that scans more than `most_rows` stored rows is refused as too large.
@@ -97,6 +100,26 @@ impl Router {
         }
     }
 
+    /// [`Self::run`] for a metric query whose files hold `rows`. With very many it starts on the workers, if they answer.
+    pub async fn run_metric<T, F: Future<Output = Result<T>>>(
+        &self,
+        reads: Reads,
+        rows: i64,
+        work: impl Fn(Place) -> F,
+    ) -> Result<T> {
+        let (here, fallback) = self.places(reads);
+        if rows <= MOST_LOCALLY_FOLDED_ROWS || fallback != Some(Place::Workers) {
+            return self.run(reads, work).await;
+        }
+        match work(Place::Workers).await {
+            Err(error) if error.kind() == ErrorKind::Source => {
+                tracing::warn!("{error}: running the query without workers");
+                work(here).await
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Whether everything is computed natively, in this process.
     pub fn stays_here(&self) -> bool {
         self.places(Reads::Tables) == self.places(Reads::Derived)
@@ -164,5 +187,19 @@ mod tests {
             (Router { source, refusal: Mutex::default() }, Place::Here { most_rows: Some(MOST_LOCAL_ROWS) });
         assert_eq!(tried(&router, Reads::Tables, ErrorKind::TooLarge).await, [first, Place::Workers]);
         assert_eq!(tried(&router, Reads::Tables, ErrorKind::Crowded).await, [first]);
+    }
+
+    #[tokio::test]
+    async fn a_metric_query_of_very_many_rows_starts_on_the_workers_and_can_do_without_them() {
+        let source = Source::Files { placement: Placement::Cheapest, has_workers: true };
+        let (router, here) =
+            (Router { source, refusal: Mutex::default() }, Place::Here { most_rows: Some(MOST_LOCAL_ROWS) });
+        let (deltas, many) = (Reads::Deltas(TimeRange::ALL), MOST_LOCALLY_FOLDED_ROWS + 1);
+        let anywhere = |place| std::future::ready(Ok(place));
+        assert_eq!(router.run_metric(deltas, many - 1, anywhere).await.unwrap(), here);
+        assert_eq!(router.run_metric(deltas, many, anywhere).await.unwrap(), Place::Workers);
+        assert_eq!(router.run_metric(Reads::Derived, many, anywhere).await.unwrap(), HERE);
+        let only_here = |place| std::future::ready(if place == here { Ok(place) } else { Err(Error::source("down")) });
+        assert_eq!(router.run_metric(deltas, many, only_here).await.unwrap(), here);
     }
 }

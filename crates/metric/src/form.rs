@@ -8,11 +8,12 @@ use finelog_model::series::{SampleType, Series};
 use finelog_model::unit::Unit;
 use finelog_vllm::catalogue::{self, MetricType};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::query::{Aggregation, Function};
 
 /// Where one name has several forms, the earliest that suits the function is used.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Form {
     Histogram,
     Summary,

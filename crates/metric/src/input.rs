@@ -37,13 +37,26 @@ impl Input {
         with_buckets: bool,
         budget: &Budget,
     ) -> Result<Self> {
+        let selected = reader.select(&Self::selector(metric, filters, scan, with_buckets), budget).await?;
+        Ok(Self::new(selected, metric, filters, scan))
+    }
+
+    pub(crate) fn selector(metric: &str, filters: &[Filter], scan: TimeRange, with_buckets: bool) -> Selector {
         // A counter or a gauge may have a successor that a filter hides. The function is not known yet, so it is read.
         let may_compare = !matches!(Form::known(metric), Some(Form::Histogram | Form::Summary));
         let is_later =
             |filter: &&Filter| varies_within_producer(&filter.key) || (may_compare && selects_processes(filter));
         let early = filters.iter().filter(|filter| !is_later(filter)).cloned().collect();
-        let selector = Selector { with_buckets, ..Selector::new(Some(names_to_read(metric)), early, scan) };
-        let Selected { series, memory } = reader.select(&selector, budget).await?;
+        Selector { with_buckets, ..Selector::new(Some(names_to_read(metric)), early, scan) }
+    }
+
+    /// From what [`Self::selector`] selects.
+    pub(crate) fn new(
+        Selected { series, memory }: Selected,
+        metric: &str,
+        filters: &[Filter],
+        scan: TimeRange,
+    ) -> Self {
         let created = names::created(metric);
         let (creation_times, series) =
             series.into_iter().partition(|stored| Some(&stored.series.name) == created.as_ref());
@@ -51,18 +64,23 @@ impl Input {
         let mut producers = gather(series, scan);
         producers.retain(|producer| producer.series().any(|series| Form::of(series, metric).is_some()));
         let selected = producers.iter().flat_map(Producer::series).filter(|series| series.matches(filters));
-        Ok(Self { forms: form::forms(selected, metric), producers, creation_times, memory })
+        Self { forms: form::forms(selected, metric), producers, creation_times, memory }
     }
 
     /// Folds the samples into the plan's steps. The survey may then call for wider ones, which [`Folded::finish`] makes.
     pub async fn fold(self, plan: &Plan, budget: &Budget) -> Result<(Folded, Survey)> {
+        let (folded, tallies) = self.fold_and_tally(plan, budget).await?;
+        Ok((folded, Survey::new(plan, tallies)))
+    }
+
+    pub(crate) async fn fold_and_tally(self, plan: &Plan, budget: &Budget) -> Result<(Folded, Vec<Tally>)> {
         let selected = self.creation_times.iter().filter(|stored| stored.series.matches(&plan.filters));
         let mut tallies: Vec<Tally> = selected.map(|stored| Tally::of_gauge(stored, plan.range)).collect();
         let births =
             Births::new(if plan.operation == Operation::Total { &self.creation_times } else { &[] }, plan.range);
         let (folded, mut more) = fold::fold(plan, self.producers, births, self.memory, budget).await?;
         tallies.append(&mut more);
-        Ok((folded, Survey::new(plan, tallies)))
+        Ok((folded, tallies))
     }
 
     /// The survey alone, without computing any answer.

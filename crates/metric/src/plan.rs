@@ -10,31 +10,37 @@ use finelog_model::series::{PROCESS_LABELS, SampleType, Series};
 use finelog_model::time::{MAX_TIME_MS, SCRAPE_SPREAD_MS, Step, TimeRange};
 use finelog_vllm::spelling;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::form::{self, Form};
 use crate::query::{Aggregation, Function, MetricQuery};
 use crate::request_rows::RequestRows;
+use crate::wire;
 
 const DEFAULT_QUANTILES: [f64; 3] = [0.5, 0.9, 0.99];
 const MAX_QUANTILES: usize = 100;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     /// The canonical name.
     pub metric: String,
     pub operation: Operation,
+    #[serde(with = "wire::filters")]
     pub filters: Vec<Filter>,
     pub group_by: Vec<String>,
+    #[serde(with = "wire::range")]
     pub range: TimeRange,
     /// `None` for one value over the whole range.
+    #[serde(with = "wire::step")]
     pub step: Option<Step>,
     pub cumulative: bool,
     pub lookback_ms: i64,
-    /// The rows of the observations, if they are single requests.
+    /// The rows of the observations, if they are single requests. Such a plan is never sent to workers.
+    #[serde(skip)]
     pub requests: Option<RequestRows>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Operation {
     Increase,
     Total,
@@ -47,7 +53,7 @@ pub enum Operation {
     Observations(Statistic),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OverTime {
     Avg,
     Min,
@@ -55,11 +61,11 @@ pub enum OverTime {
     Last,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Statistic {
     Mean,
     Quantiles { quantiles: Vec<f64>, bounds: bool },
-    ShareBelow(f64),
+    ShareBelow(#[serde(with = "wire::float")] f64),
     Heatmap,
 }
 

@@ -15,14 +15,16 @@ use finelog_model::time::TimeRange;
 use finelog_series::{Sample, State, Track};
 use finelog_vllm::spelling;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::plan::{Plan, names_to_read};
 
 /// A process that has just started cannot have worked this many times faster than at any other time.
 const IMPOSSIBLE_SPEEDUP: f64 = 100.0;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Tally {
+    #[serde(with = "crate::wire::series")]
     pub series: Arc<Series>,
     pub samples: usize,
     /// The samples that have a delta.

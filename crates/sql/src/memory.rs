@@ -15,6 +15,8 @@ const PEAK_PER_AGGREGATED_BYTE: usize = 3;
 #[derive(Debug)]
 pub struct BudgetPool {
     limit: usize,
+    /// The most that aggregates may hold.
+    most_aggregated: usize,
     held: Mutex<Held>,
 }
 
@@ -34,7 +36,13 @@ fn aggregated(reservation: &MemoryReservation, bytes: usize) -> usize {
 impl BudgetPool {
     pub fn new(budget: &Budget) -> Self {
         let held = Held { memory: budget.reservation(), aggregated: 0, last_refusal: None };
-        Self { limit: budget.limits().memory_bytes, held: Mutex::new(held) }
+        let limit = budget.limits().memory_bytes;
+        Self { limit, most_aggregated: limit / PEAK_PER_AGGREGATED_BYTE, held: Mutex::new(held) }
+    }
+
+    /// For a worker, whose operator leaves room above its limit, and whose aggregates may use all of it.
+    pub fn without_headroom(budget: &Budget) -> Self {
+        Self { most_aggregated: usize::MAX, ..Self::new(budget) }
     }
 
     /// Why memory was last refused. Operators replace the error that they were given with one of their own.
@@ -73,7 +81,7 @@ impl MemoryPool for BudgetPool {
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         let mut held = self.held();
         let aggregated = held.aggregated.saturating_add(aggregated(reservation, additional));
-        let could_double = aggregated <= self.limit / PEAK_PER_AGGREGATED_BYTE;
+        let could_double = aggregated <= self.most_aggregated;
         let outcome = if could_double { held.memory.grow(additional) } else { Err(Error::out_of_memory(self.limit)) };
         if let Err(refusal) = outcome {
             return Err(DataFusionError::ResourcesExhausted(held.last_refusal.insert(refusal).to_string()));

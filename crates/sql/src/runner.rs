@@ -10,11 +10,13 @@ use datafusion::datasource::MemTable;
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use finelog_metric::{DividedFold, Merged};
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
 use finelog_model::label_sql::VIEWS;
 use finelog_model::limits::cores;
 use finelog_series::StoreReader;
+use finelog_store::Snapshot;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 
@@ -27,9 +29,9 @@ use crate::session::{runtime, with_functions};
 use crate::stored_table::StoredTable;
 use crate::text::parse_one;
 use crate::views::{ViewFunction, schema_of_view};
-use crate::workers::{Distribution, WorkerSettings, Workers};
+use crate::workers::{Distribution, WorkerSettings, Workers, fold_on_workers};
 
-/// One data source's means of running SQL.
+/// One data source's means of running SQL, and of reaching its workers.
 pub struct SqlRunner {
     workers: Option<Workers>,
 }
@@ -64,6 +66,26 @@ impl SqlRunner {
             Some(workers) => workers.check().await,
             None => Ok(0),
         }
+    }
+
+    /// Has the workers scan and fold the files of `snapshot`.
+    pub fn fold<'a>(
+        &'a self,
+        fold: &'a DividedFold,
+        snapshot: &'a Snapshot,
+        budget: &'a Budget,
+    ) -> BoxFuture<'a, Result<Merged>> {
+        let attempt = move |distribution: Option<Distribution>| -> BoxFuture<'a, _> {
+            Box::pin(async move {
+                let distribution =
+                    distribution.ok_or_else(|| Error::internal("a fold cannot be sent to the workers"))?;
+                fold_on_workers(fold, snapshot, distribution, budget).await
+            })
+        };
+        Box::pin(async move {
+            let workers = self.workers.as_ref().ok_or_else(|| Error::internal("there are no workers"))?;
+            workers.run(snapshot.location(), budget, attempt).await
+        })
     }
 
     /// Boxed, so that no caller has to prove again that DataFusion's plans are `Send`, which slows builds.

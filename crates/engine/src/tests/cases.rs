@@ -1,11 +1,12 @@
-//! Runs the text cases in `tests/cases`, natively, in plain SQL, and as the SQL that is shown.
+//! Runs the text cases in `tests/cases`, natively, in plain SQL, as the SQL that is shown, and on workers.
 
 use finelog_model::answer::Body;
 use serde_json::{Value, json};
 
 use super::notation::{add_series, labels, seconds};
+use super::workers::Cluster;
 use super::{Point, assert_same, open, points, request, rows, sql, store_of};
-use crate::Placement;
+use crate::{Datasource, Placement};
 
 /// A query, and the lines after it.
 #[derive(Default)]
@@ -20,6 +21,7 @@ struct Check {
 async fn run_file(name: &str) {
     let text =
         std::fs::read_to_string(format!("{}/../../tests/cases/{name}.test", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let cluster = Cluster::start(2, 1 << 30).await;
     for case in text.split("\ncase ").skip(1) {
         let (title, body) = case.split_once('\n').unwrap();
         let (mut stored, mut checks) = (Vec::new(), Vec::<Check>::new());
@@ -38,9 +40,12 @@ async fn run_file(name: &str) {
         let root = store_of(&stored);
         for check in &mut checks {
             check.points.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
+            let context = |placement| format!("{name}: {title}: {} ({placement:?})", check.line);
             for placement in [Placement::Cheapest, Placement::PlainSql] {
-                run_check(check, root.path(), placement, &format!("{name}: {title}: {} ({placement:?})", check.line))
-                    .await;
+                run_check(check, open(root.path(), placement), placement, &context(placement)).await;
+            }
+            if check.line.starts_with("query") {
+                run_check(check, cluster.open(root.path()), Placement::Workers, &context(Placement::Workers)).await;
             }
         }
     }
@@ -79,9 +84,8 @@ fn parse_query(line: &str) -> (Value, i64, i64, i64) {
     (query, seconds(from), seconds(to), step.unwrap_or(60_000))
 }
 
-async fn run_check(check: &Check, root: &std::path::Path, placement: Placement, context: &str) {
+async fn run_check(check: &Check, source: Datasource, placement: Placement, context: &str) {
     let (query, from, to, step) = parse_query(&check.line);
-    let source = open(root, placement);
     let outcome = async { source.run(&request(query, from, to, step)?).await }.await;
     let answer = match (outcome, &check.error) {
         (Err(error), Some(expected)) => return assert!(error.to_string().contains(expected), "{context}: {error}"),

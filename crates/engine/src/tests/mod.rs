@@ -19,6 +19,7 @@ mod stores;
 mod tables;
 mod translation;
 mod vllm_tables;
+mod workers;
 
 use std::collections::HashMap;
 use std::path::Path;

@@ -37,7 +37,7 @@ fn scatter(rows: &[Row], root: &std::path::Path, first_seq: i64, random: &mut Ch
     }
 }
 
-fn some_range(query: Value, fleet: &Fleet, random: &mut ChaCha8Rng) -> Request {
+pub fn some_range(query: Value, fleet: &Fleet, random: &mut ChaCha8Rng) -> Request {
     let span = fleet.cadence * SCRAPES;
     let from = random.random_range(-span / 4..span / 2);
     let step = [fleet.cadence / 4, fleet.cadence * 3].choose(random).copied().unwrap();
@@ -89,7 +89,7 @@ async fn compare_with_definition(query: &str) -> usize {
     compared
 }
 
-fn every_query() -> Vec<Value> {
+pub fn every_query() -> Vec<Value> {
     let mut queries = Vec::new();
     for metric in ["generation_tokens_total", "retries", "inter_token_latency_seconds_sum"] {
         queries.extend(
@@ -109,7 +109,7 @@ fn every_query() -> Vec<Value> {
     queries
 }
 
-fn vary(mut query: Value, random: &mut ChaCha8Rng) -> Value {
+pub fn vary(mut query: Value, random: &mut ChaCha8Rng) -> Value {
     let accumulates = query["function"] != "rate" && query["aggregation"].is_null();
     query["instant"] = random.random_bool(0.3).into();
     query["bounds"] = random.random_bool(0.5).into();

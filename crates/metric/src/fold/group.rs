@@ -1,6 +1,7 @@
 //! What the producers with the same values of the grouping labels add up to.
 
 use finelog_model::read::StoredSeries;
+use serde::{Deserialize, Serialize};
 
 use super::ending::Ending;
 use super::gauge::Gauge;
@@ -8,30 +9,36 @@ use super::sums::{self, Sums};
 use super::total::Presence;
 use crate::bare_lines::Points;
 use crate::plan::Plan;
+use crate::wire;
 
 /// Names one of a group's sums.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Column {
-    /// A counter's deltas, or the sum of what was observed.
+    /// A counter's deltas, the sum of what was observed, or the combined level of gauges.
     Total,
     /// The number of observations.
     Count,
     /// The observations in the bucket with this upper bound.
-    Bucket(f64),
+    Bucket(#[serde(with = "wire::float")] f64),
 }
 
-/// Each operation uses only some of the fields.
-#[derive(Default)]
+/// Each operation uses only some of the fields. Those that are not sent are empty once the group is settled.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Group {
     pub columns: Vec<(Column, Sums)>,
     /// How each counter ended, and its last delta per millisecond.
+    #[serde(skip)]
     pub last_rates: Vec<(Ending, Option<f64>)>,
     /// When each counter was seen, and the first value that counts if its process is a successor.
+    #[serde(skip)]
     pub presences: Vec<Presence>,
     /// Gauges as they arrive. Once all are in, they become `gauges`.
+    #[serde(skip)]
     pub stored_gauges: Vec<StoredSeries>,
+    #[serde(skip)]
     pub gauges: Vec<Gauge>,
     /// Each observation, with the start of its step.
+    #[serde(with = "wire::points")]
     pub observations: Points,
 }
 

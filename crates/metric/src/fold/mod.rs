@@ -24,6 +24,8 @@ use finelog_series::{Producer, for_each_producer};
 use futures::TryStreamExt;
 use group::{Column, Group};
 pub use observed::{Observed, exact_quantile};
+use serde::{Deserialize, Serialize};
+use sums::Sums;
 pub use total::Births;
 use total::Successions;
 
@@ -44,6 +46,10 @@ pub struct Folded {
     _samples: Option<Reservation>,
 }
 
+/// Groups that hold only sums and observations, and so can be added to those of other engines.
+#[derive(Serialize, Deserialize)]
+pub struct Settled(Vec<(Vec<String>, Group)>);
+
 /// `samples` pays for the producers' samples.
 pub async fn fold(
     plan: &Plan,
@@ -56,15 +62,7 @@ pub async fn fold(
     let mut outcomes = for_each_producer(producers, move |producer| {
         Unpacked::new(producer, &shared_plan, &filters, &shared_budget)?.fold(&shared_plan, &births, &shared_budget)
     });
-    let mut folded = Folded {
-        groups: BTreeMap::new(),
-        hidden: BTreeMap::new(),
-        successions: Successions::default(),
-        successors: Successors::default(),
-        memory: budget.reservation(),
-        _samples: None,
-    };
-    let mut tallies = Vec::new();
+    let (mut folded, mut tallies) = (Folded::new(budget), Vec::new());
     while let Some(mut producer) = outcomes.try_next().await? {
         tallies.append(&mut producer.tallies);
         folded.add(producer)?;
@@ -94,6 +92,34 @@ pub async fn tally(plan: &Plan, producers: Vec<Producer>, budget: &Budget) -> Re
 }
 
 impl Folded {
+    pub(crate) fn new(budget: &Budget) -> Self {
+        let (groups, hidden, successors, successions) = Default::default();
+        Self { groups, hidden, successors, successions, memory: budget.reservation(), _samples: None }
+    }
+
+    /// The groups as another process can [`Self::merge`] them, and what pays for them.
+    pub(crate) async fn settle(mut self, plan: &Plan, budget: &Budget) -> Result<(Settled, Reservation)> {
+        for group in self.groups.values_mut() {
+            let before = group.points();
+            settle(plan, group, &self.successors, &self.successions, budget).await?;
+            self.memory.grow((group.points() - before) * POINT_BYTES)?;
+        }
+        Ok((Settled(self.groups.into_iter().collect()), self.memory))
+    }
+
+    pub(crate) fn merge(&mut self, Settled(groups): Settled, budget: &Budget) -> Result<()> {
+        for (labels, mut more) in groups {
+            let group = self.groups.entry(labels).or_default();
+            let before = group.points();
+            group.observations.append(&mut more.observations);
+            for (column, sums) in more.columns {
+                group.column(column).add(sums);
+            }
+            self.memory.grow((group.points() - before) * POINT_BYTES)?;
+        }
+        budget.limits().check_answer(self.groups.len(), 0)
+    }
+
     fn add(&mut self, producer: FoldedProducer) -> Result<()> {
         if producer.contributions.is_empty() {
             return Ok(());
@@ -124,19 +150,16 @@ impl Folded {
     pub async fn finish(self, plan: &Plan, budget: &Budget) -> Result<BareLines> {
         let (mut answer, mut points, mut memory) = (BareLines::default(), 0, budget.reservation());
         for (labels, mut group) in self.groups {
-            budget.checkpoint().await?;
+            settle(plan, &mut group, &self.successors, &self.successions, budget).await?;
             // A running total has a point in every later step.
             let _totals =
                 budget.reserve(usize::from(plan.cumulative) * group.columns.len() * plan.steps() * POINT_BYTES)?;
             let earlier = answer.lines.len();
             let mut only = |points| answer.lines.push(BareLine { labels: labels.clone(), points });
             match &plan.operation {
-                Operation::Increase | Operation::Lifetime => only(group.take(Column::Total, plan)),
-                Operation::Total => only(total(plan, group, &self.successions)),
-                Operation::Rate => only(rate(plan, group, &self.successors)),
-                Operation::Gauge(over, across) => {
-                    only(gauge::combine(plan, *over, *across, &group.gauges, &self.successors, budget).await?)
-                }
+                Operation::Increase | Operation::Total | Operation::Lifetime => only(group.take(Column::Total, plan)),
+                Operation::Rate => only(rate(plan, group)),
+                Operation::Gauge(..) => only(std::mem::take(&mut group.column(Column::Total).steps)),
                 Operation::Snapshots(Statistic::Mean)
                 | Operation::Observations(Statistic::Mean | Statistic::ShareBelow(_)) => only(mean(plan, group)),
                 Operation::Snapshots(statistic) => {
@@ -163,30 +186,45 @@ impl Folded {
     }
 }
 
-fn mean(plan: &Plan, mut group: Group) -> Points {
-    let pairs = group.take(Column::Total, plan).into_iter().zip(group.take(Column::Count, plan));
-    pairs.filter(|(_, (_, count))| *count > 0.0).map(|((time, total), (_, count))| (time, total / count)).collect()
-}
-
-fn total(plan: &Plan, mut group: Group, successions: &Successions) -> Points {
+/// Adds to a group's total what could not be known until all its gauges, and all the processes of its engines, were in.
+async fn settle(
+    plan: &Plan,
+    group: &mut Group,
+    successors: &Successors,
+    successions: &Successions,
+    budget: &Budget,
+) -> Result<()> {
+    budget.checkpoint().await?;
     for presence in std::mem::take(&mut group.presences) {
         if let Some(work) = successions.first_work(plan, &presence) {
             group.column(Column::Total).add(work);
         }
     }
-    group.take(Column::Total, plan)
-}
-
-fn rate(plan: &Plan, mut group: Group, successors: &Successors) -> Points {
-    let mut totals = group.take(Column::Total, plan);
-    for (ending, per_ms) in &group.last_rates {
+    for (ending, per_ms) in std::mem::take(&mut group.last_rates) {
         if let Some(per_ms) = per_ms.filter(|_| ending.lasts_until(plan, plan.range.to(), successors)) {
-            sums::add(&mut totals, sums::spread_level(plan, ending.last, plan.range.to(), per_ms));
+            let rest = sums::spread_level(plan, ending.last, plan.range.to(), per_ms);
+            sums::add(&mut group.column(Column::Total).steps, rest);
         }
     }
+    let gauges = std::mem::take(&mut group.gauges);
+    if let Operation::Gauge(over, across) = plan.operation
+        && !gauges.is_empty()
+    {
+        let steps = gauge::combine(plan, over, across, &gauges, successors, budget).await?;
+        *group.column(Column::Total) = Sums { steps, deltas: 0 };
+    }
+    Ok(())
+}
+
+fn mean(plan: &Plan, mut group: Group) -> Points {
+    let pairs = group.take(Column::Total, plan).into_iter().zip(group.take(Column::Count, plan));
+    pairs.filter(|(_, (_, count))| *count > 0.0).map(|((time, total), (_, count))| (time, total / count)).collect()
+}
+
+fn rate(plan: &Plan, mut group: Group) -> Points {
     let per_second = |(time, total): (i64, f64)| {
         let (start, end) = plan.step_of(time);
         (time, total * 1000.0 / (end.min(plan.range.to()) - start.max(plan.range.from())) as f64)
     };
-    totals.into_iter().map(per_second).collect()
+    group.take(Column::Total, plan).into_iter().map(per_second).collect()
 }

@@ -3,13 +3,15 @@
 use finelog_model::series::SampleType;
 use finelog_series::{Stretches, Track};
 use itertools::{EitherOrBoth, Itertools};
+use serde::{Deserialize, Serialize};
 
 use crate::bare_lines::Points;
 use crate::plan::Plan;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Sums {
     /// The start of each step that has a delta, and the sum of its deltas.
+    #[serde(with = "crate::wire::points")]
     pub steps: Points,
     /// How many deltas went in.
     pub deltas: usize,

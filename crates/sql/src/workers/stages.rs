@@ -38,8 +38,14 @@ pub struct Distribution {
 }
 
 impl Distribution {
+    /// The tasks of a stage. The library keeps a plan of one-task stages on the coordinator, so a lone worker takes two.
+    pub(super) fn tasks(&self) -> usize {
+        self.workers.len().max(2)
+    }
+
     /// Makes every scan of the store use all the workers, with a partition for each core.
     pub fn apply(self, mut session: SessionStateBuilder) -> Result<SessionStateBuilder> {
+        let tasks = self.tasks();
         let options = session.config().get_or_insert_default().options_mut();
         options.execution.target_partitions = self.cores.clamp(2, MAX_PARTITIONS);
         options.optimizer.repartition_file_scans = false;
@@ -48,8 +54,6 @@ impl Distribution {
         let source = HeaderValue::try_from(BASE64_STANDARD.encode(self.source));
         let mut headers = HeaderMap::new();
         headers.insert(SOURCE_HEADER, source.map_err(|error| internal_datafusion_err!("{error}"))?);
-        // The library keeps a plan of one-task stages on the coordinator, so a lone worker takes two tasks.
-        let tasks = self.workers.len().max(2);
         let workers = Addresses(self.workers.into());
         session
             .with_distributed_planner()

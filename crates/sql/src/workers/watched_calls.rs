@@ -1,4 +1,4 @@
-//! Watches one query's calls to workers, for faults and for the bytes that they read.
+//! Watches one query's calls to workers, for faults and for what they read.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use datafusion_distributed::{
     ChannelResolver, CoordinatorToWorkerMsg, ExecuteTaskRequest, GetWorkerInfoRequest, GetWorkerInfoResponse,
     MaybeEncoded, SetPlanRequest, WorkerChannel, WorkerToCoordinatorMsg,
 };
-use finelog_model::budget::{Budget, Counted};
+use finelog_model::budget::Budget;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc::UnboundedSender;
@@ -20,6 +20,7 @@ use url::Url;
 
 use super::connections::Connections;
 use super::fault::{Cause, Fault};
+use super::native::COUNTED;
 use super::windows;
 
 /// Who makes the calls.
@@ -61,8 +62,10 @@ impl Caller {
 
     fn count(&self, message: &WorkerToCoordinatorMsg) {
         if let (Self::Coordinator { budget, .. }, WorkerToCoordinatorMsg::TaskMetrics(task)) = (self, message) {
-            let scans = task.pre_order_plan_metrics.iter().filter_map(|node| node.sum_by_name("bytes_scanned"));
-            budget.usage().add(Counted::BytesRead, scans.map(|bytes| bytes.as_usize() as u64).sum());
+            for (what, name) in COUNTED {
+                let scans = task.pre_order_plan_metrics.iter().filter_map(|node| node.sum_by_name(name));
+                budget.usage().add(what, scans.map(|amount| amount.as_usize() as u64).sum());
+            }
         }
     }
 }
