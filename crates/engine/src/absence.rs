@@ -19,6 +19,9 @@ use crate::inventory::{metrics, request_sightings, sightings};
 /// A hint is not worth a long search of a large store.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// How far before the range a serve is sought before the whole store is: an hour, a day and a week.
+const REACHES_MS: [i64; 3] = [3_600_000, 86_400_000, 7 * 86_400_000];
+
 /// The forms of a metric that the query selected no rows of. An error if nothing knows its name.
 pub async fn forms(context: &Context, metric: &str, range: TimeRange) -> Result<BTreeSet<Form>> {
     if let Some(form) = Form::known(metric) {
@@ -85,7 +88,7 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
     }
     for name in [metric, HEARTBEAT, LOGGED_HEARTBEAT].into_iter().dedup() {
         // Outside the range a damaged file is no reason to fail.
-        let Ok(sightings) = sightings(context, Some(name), filters, TimeRange::ALL).await else {
+        let Ok(sightings) = nearest(context, name, filters, range).await else {
             return Ok(String::new());
         };
         if let Some(when) = seen_outside(&sightings, range) {
@@ -107,6 +110,17 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
         return Ok(" The store has none.".into());
     }
     Ok(format!(" No series in the store matches the filters.{}", near_jobs(context, filters).await))
+}
+
+/// Sightings that include the last one before `range`. The search goes back only as far as it must.
+async fn nearest(context: &Context, metric: &str, filters: &[Filter], range: TimeRange) -> Result<Vec<Sighting>> {
+    for reach in REACHES_MS {
+        let found = sightings(context, Some(metric), filters, range.widened(reach, 0)).await?;
+        if found.iter().any(|seen| seen.last < range.from()) {
+            return Ok(found);
+        }
+    }
+    sightings(context, Some(metric), filters, TimeRange::ALL).await
 }
 
 /// When the series of `sightings` were last seen before `range`, or else first seen after it.

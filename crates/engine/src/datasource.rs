@@ -230,6 +230,7 @@ fn stats(context: &Context, started: Instant) -> Vec<Stat> {
             counted("Series decoded", Counted::SeriesDecoded, "short"),
             counted("Cache hits", Counted::CacheHits, "short"),
             counted("Cache misses", Counted::CacheMisses, "short"),
+            counted("Disk cache hits", Counted::DiskHits, "short"),
         ]);
     }
     stats

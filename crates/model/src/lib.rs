@@ -5,6 +5,7 @@ pub mod answer;
 pub mod budget;
 pub mod chunk;
 pub mod error;
+mod json_labels;
 pub mod label_sql;
 pub mod labels;
 pub mod limits;

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::Regex;
-use serde_json::Value;
 
+use crate::json_labels::JsonLabels;
 use crate::labels::Filter;
 use crate::names::{self, Spelling};
 
@@ -123,18 +123,12 @@ pub struct Series {
     pub spelling_age: u8,
     /// Equal for all the series of one producer, under any spelling.
     pub producer_key: String,
-    /// The labels of the resource come first, so that they win over attributes with the same key.
-    labels: Vec<(String, String)>,
-    /// How many of `labels` are the resource's.
-    resource_labels: usize,
+    labels: JsonLabels,
 }
 
 impl Series {
     /// `spelling` is what the stored name means.
     pub fn new(stored: IdentityColumns<'_>, spelling: Spelling) -> Self {
-        let mut labels = parse_labels(stored.resource_json);
-        let resource_labels = labels.len();
-        labels.extend(parse_labels(stored.attributes_json));
         let mut series = Self {
             name: spelling.canonical,
             stored_name: stored.name.into(),
@@ -147,8 +141,7 @@ impl Series {
             attributes_json: stored.attributes_json.to_owned(),
             spelling_age: spelling.age,
             producer_key: String::new(),
-            labels,
-            resource_labels,
+            labels: JsonLabels::new(stored.resource_json, stored.attributes_json),
         };
         series.classify(stored.kind, spelling.bare_counter);
         series.replica = series.derive_replica();
@@ -183,16 +176,16 @@ impl Series {
     }
 
     pub fn json_label(&self, key: &str) -> Option<&str> {
-        find(&self.labels, key)
+        self.labels.get(key)
     }
 
     /// The labels of both JSON columns. Of two with one key, the first counts.
     pub fn json_labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.labels.iter()
     }
 
     pub fn label_keys(&self) -> impl Iterator<Item = &str> {
-        ["cluster", "service", "replica"].into_iter().chain(self.labels.iter().map(|(key, _)| key.as_str()))
+        ["cluster", "service", "replica"].into_iter().chain(self.labels.iter().map(|(key, _)| key))
     }
 
     pub fn matches<'a>(&self, filters: impl IntoIterator<Item = &'a Filter>) -> bool {
@@ -234,11 +227,23 @@ impl Series {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + 4 * (self.resource_json.len() + self.attributes_json.len()) + 48 * self.labels.len()
+        let texts = [
+            &self.name,
+            &self.cluster,
+            &self.service,
+            &self.replica,
+            &self.producer_key,
+            &self.resource_json,
+            &self.attributes_json,
+        ];
+        let bytes =
+            texts.map(String::capacity).iter().sum::<usize>() + self.stored_name.len() + self.labels.heap_bytes();
+        // The allocator rounds sizes up by about an eighth.
+        (size_of::<Self>() + bytes) * 9 / 8
     }
 
     fn attribute(&self, key: &str) -> Option<&str> {
-        find(self.labels.get(self.resource_labels..)?, key)
+        self.labels.attribute(key)
     }
 
     fn classify(&mut self, kind: &str, bare_counter: bool) {
@@ -289,19 +294,4 @@ impl Series {
         [self.family(), self.sample_type.name(), &self.cluster, &self.service, &self.resource_json, shared, plain_le]
             .join("\n")
     }
-}
-
-fn find<'a>(labels: &'a [(String, String)], key: &str) -> Option<&'a str> {
-    labels.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
-}
-
-/// The keys that `json_get` finds, with what it returns for them.
-fn parse_labels(json: &str) -> Vec<(String, String)> {
-    let Ok(Value::Object(members)) = serde_json::from_str(json) else { return Vec::new() };
-    let text = |(key, value)| match value {
-        Value::Null => None,
-        Value::String(text) => Some((key, text)),
-        other => Some((key, other.to_string())),
-    };
-    members.into_iter().filter_map(text).collect()
 }

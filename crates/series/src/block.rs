@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use finelog_model::budget::SharedBytes;
 use finelog_model::chunk::Chunk;
 use finelog_model::series::Series;
@@ -10,13 +11,15 @@ use crate::log::parsed::Parsed;
 use crate::requests::RequestChunk;
 use crate::steps::StepChunk;
 
-/// The wanted samples, steps, requests or lines of one part of a file, or of one reply from a server.
+/// The wanted samples, steps, requests or lines of one part of a file, of a bunch of small files, or of one reply from a server.
 #[derive(Debug, Default)]
 pub struct Block {
     pub chunks: Vec<Arc<Chunk>>,
     pub steps: Vec<Arc<StepChunk>>,
     pub requests: Vec<Arc<RequestChunk>>,
     pub log: Vec<Arc<Parsed>>,
+    /// A bunch's samples, from which its other blocks are made.
+    pub packed: Bytes,
     /// The memory of the chunks. A query claims the share of it that it holds.
     pub memory: Arc<SharedBytes>,
     /// The memory of the series that this block was the first to hold.
@@ -35,6 +38,10 @@ impl Block {
     /// The samples of the series that are `wanted`.
     pub fn part(&self, wanted: impl Fn(&Series) -> bool) -> Self {
         Self::of_samples(self.chunks.iter().filter(|chunk| wanted(&chunk.series)).cloned().collect())
+    }
+
+    pub fn of_packed(packed: Bytes) -> Self {
+        Self { memory: SharedBytes::new(packed.len()), packed, ..Self::default() }
     }
 
     pub fn of_log(log: Vec<Arc<Parsed>>) -> Self {

@@ -14,14 +14,15 @@ use finelog_store::{File, Part, Segment, Table};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use moka::policy::EvictionPolicy;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::block::{Block, Visit};
-use crate::decode::{Decoder, Decoding};
+use crate::bunch::{Bunch, Bunches};
+use crate::decode::Decoding;
 use crate::interner::Interner;
+use crate::load::Loader;
 use crate::log::{Log, parsed};
-use crate::prune::{Candidates, candidate_rows};
 use crate::scope::Scope;
 
 /// Decoding a part takes up to 32 MiB, and all decoders together should leave three quarters of the memory free.
@@ -30,6 +31,7 @@ const MEMORY_PER_DECODER: usize = 128 << 20;
 #[derive(Debug)]
 pub struct SeriesCache {
     blocks: moka::future::Cache<Key, Arc<Block>>,
+    bunches: Bunches,
     pub(crate) interner: Interner,
     pub(crate) decoding: Decoding,
     /// Bounds how many parts are decoded at once, by all queries together.
@@ -37,15 +39,23 @@ pub struct SeriesCache {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Key {
-    file: File,
-    first_group: usize,
-    scope: Scope,
+pub(crate) struct Key {
+    pub source: Source,
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    /// The part of a file that begins with this row group.
+    Part(File, usize),
+    Bunch(Arc<Bunch>),
+    /// The same files, for the block that has all their samples as bytes.
+    Packed(Arc<Bunch>),
 }
 
 impl Key {
-    fn new(segment: &Segment, part: &Part, scope: &Scope) -> Self {
-        Self { file: segment.file.clone(), first_group: part.groups.start, scope: scope.clone() }
+    pub fn of_part(segment: &Segment, part: &Part, scope: &Scope) -> Self {
+        Self { source: Source::Part(segment.file.clone(), part.groups.start), scope: scope.clone() }
     }
 }
 
@@ -60,10 +70,11 @@ impl SeriesCache {
             .weigher(weigh)
             .eviction_policy(EvictionPolicy::lru())
             .build();
-        Arc::new(Self { blocks, interner: Interner::default(), decoding, decoders: OnceLock::new() })
+        let (bunches, interner, decoders) = Default::default();
+        Arc::new(Self { blocks, bunches, interner, decoding, decoders })
     }
 
-    /// Shows `visit` the block of each part that overlaps `range`, in no order, decoding those that are not cached.
+    /// Shows `visit` blocks that hold each row in `range` once, in no order, and loads those that are not cached.
     pub(crate) async fn visit_blocks(
         self: &Arc<Self>,
         table: &Table,
@@ -72,30 +83,53 @@ impl SeriesCache {
         budget: &Budget,
         visit: Visit<'_>,
     ) -> Result<()> {
-        let (concurrency, usage) = (table.location().concurrency(), budget.usage());
-        let segments: Vec<Arc<Segment>> = table.overlapping(range).cloned().collect();
+        let (concurrency, usage, bunched) = (table.location().concurrency(), budget.usage(), self.bunches.of(table));
+        let loader = Loader { cache: Arc::clone(self), table: table.clone(), budget: budget.clone() };
+        let mut segments: Vec<Arc<Segment>> =
+            bunched.others.iter().filter(|own| own.overlaps(range)).cloned().collect();
+        // A bunch is decoded for all jobs and names, which can take as much as a part however little is wanted.
+        let affords_bunches = budget.limits().memory_bytes >= MEMORY_PER_DECODER;
+        let mut missing = Vec::new();
+        for bunch in &bunched.bunches {
+            let wanted = bunch.overlapping(range).count();
+            if wanted == 0 {
+                continue;
+            }
+            budget.checkpoint().await?;
+            let is_packed =
+                || self.blocks.contains_key(&Key { source: Source::Packed(Arc::clone(bunch)), scope: scope.whole() });
+            if let Some(block) = self.get(&Key { source: Source::Bunch(Arc::clone(bunch)), scope: scope.clone() }).await
+            {
+                usage.add(Counted::CacheHits, 1);
+                visit(&block)?;
+            } else if affords_bunches && (wanted == bunch.segments.len() || is_packed()) {
+                let (loader, bunch, scope) = (loader.clone(), Arc::clone(bunch), scope.clone());
+                missing.push(Load(async move { loader.bunch(&bunch, &scope).await }.boxed()));
+            } else {
+                // A file outside the range is never read: it would cost time, and it may be damaged.
+                segments.extend(bunch.overlapping(range).cloned());
+                continue;
+            }
+            usage.add(Counted::Segments, wanted as u64);
+        }
         usage.add(Counted::Segments, segments.len() as u64);
         let mut divided = stream::iter(segments)
             .map(|segment| async move { Ok::<_, Error>((table.parts(&segment, budget).await?.to_vec(), segment)) })
             .buffered(concurrency);
-        let mut missing = Vec::new();
         while let Some((parts, segment)) = divided.try_next().await? {
             budget.checkpoint().await?;
             for part in parts.into_iter().filter(|part| range.overlaps(part.times.0, part.times.1)) {
-                if let Some(block) = self.blocks.get(&Key::new(&segment, &part, scope)).await {
+                if let Some(block) = self.get(&Key::of_part(&segment, &part, scope)).await {
                     usage.add(Counted::CacheHits, 1);
                     visit(&block)?;
                 } else {
-                    missing.push((Arc::clone(&segment), part));
+                    let (loader, segment, scope) = (loader.clone(), Arc::clone(&segment), scope.clone());
+                    missing.push(Load(async move { loader.part(&segment, &part, &scope).await }.boxed()));
                 }
             }
         }
         usage.add(Counted::CacheMisses, missing.len() as u64);
-        let loads = missing.into_iter().map(|(segment, part)| {
-            let (cache, table, scope, budget) = (Arc::clone(self), table.clone(), scope.clone(), budget.clone());
-            async move { cache.load(&table, &segment, &part, &scope, &budget).await }.boxed()
-        });
-        self.visit_loaded(loads.map(Load).collect(), concurrency, visit).await
+        self.visit_loaded(missing, concurrency, visit).await
     }
 
     /// Shows `visit` what is parsed of each file of the log that overlaps `range`, in no order.
@@ -107,10 +141,10 @@ impl SeriesCache {
         budget: &Budget,
         visit: Visit<'_>,
     ) -> Result<()> {
-        let key = |segment: &Segment| Key { file: segment.file.clone(), first_group: 0, scope: scope.clone() };
+        let key = |segment: &Segment| Key { source: Source::Part(segment.file.clone(), 0), scope: scope.clone() };
         let (table, mut missing) = (log.table(), Vec::new());
         for segment in table.overlapping(range).cloned().collect::<Vec<_>>() {
-            match self.blocks.get(&key(&segment)).await {
+            match self.get(&key(&segment)).await {
                 Some(block) => visit(&block)?,
                 None => missing.push((key(&segment), segment)),
             }
@@ -137,62 +171,21 @@ impl SeriesCache {
         Ok(())
     }
 
-    async fn load(
-        &self,
-        table: &Table,
-        segment: &Segment,
-        part: &Part,
-        scope: &Scope,
-        budget: &Budget,
-    ) -> Result<Arc<Block>> {
-        let load = || async {
-            let footer = table.footer(&segment.file, budget).await?;
-            let candidates = |scope: &Scope| candidate_rows(&footer, part.groups.clone(), &table.descriptor, scope);
-            let decoder = |scope| Decoder {
-                reader: table.reader(&segment.file, budget),
-                footer: &footer,
-                scope,
-                interner: &self.interner,
-                decoding: self.decoding,
-                budget,
-            };
-            let decode = async |scope: &Scope, rows: &[Candidates]| {
-                // A dashboard's variables read every job, just before its panels read one.
-                if let Some(all) = scope.of_all_jobs()
-                    && let Some(block) = self.blocks.get(&Key::new(segment, part, &all)).await
-                {
-                    return Ok(block.part(|series| scope.wants_labels(series)));
-                }
-                self.decode(decoder(scope.clone()), rows, table).await
-            };
-            let count = |groups: &[Candidates]| groups.iter().map(|group| group.rows.row_count()).sum::<usize>();
-            let rows = candidates(scope);
-            // Where families share their pages, each panel would decode much the same rows. One does it for all.
-            for wider in scope.neighbourhoods() {
-                let wider_rows = candidates(&wider);
-                if count(&rows) * 9 > count(&wider_rows) * 4 {
-                    let shared =
-                        self.get_or_load(Key::new(segment, part, &wider), || decode(&wider, &wider_rows)).await?;
-                    return Ok(shared.part(|series| scope.wants_name(series)));
-                }
-            }
-            decode(scope, &rows).await
-        };
-        self.get_or_load(Key::new(segment, part, scope), load).await
+    pub(crate) async fn turn_to_decode(&self, table: &Table, budget: &Budget) -> Option<SemaphorePermit<'_>> {
+        let affordable = budget.limits().memory_bytes / MEMORY_PER_DECODER;
+        self.decoders
+            .get_or_init(|| Semaphore::new(affordable.clamp(1, table.location().concurrency())))
+            .acquire()
+            .await
+            .ok()
     }
 
-    async fn decode(&self, decoder: Decoder<'_>, rows: &[Candidates], table: &Table) -> Result<Block> {
-        let affordable = decoder.budget.limits().memory_bytes / MEMORY_PER_DECODER;
-        let decoders =
-            self.decoders.get_or_init(|| Semaphore::new(affordable.clamp(1, table.location().concurrency())));
-        let _turn = decoders.acquire().await;
-        let block = decoder.decode(rows).await?;
-        decoder.budget.usage().add(Counted::SeriesDecoded, block.chunks.len() as u64);
-        Ok(block)
+    pub(crate) async fn get(&self, key: &Key) -> Option<Arc<Block>> {
+        self.blocks.get(key).await
     }
 
     /// Loads a block, or waits for the query that is already loading it.
-    async fn get_or_load<F: Future<Output = Result<Block>>>(
+    pub(crate) async fn get_or_load<F: Future<Output = Result<Block>>>(
         &self,
         key: Key,
         load: impl Fn() -> F,

@@ -12,11 +12,13 @@
 
 mod batch;
 mod block;
+mod bunch;
 mod cache;
 mod decode;
 mod interner;
 mod json_numbers;
 mod lineup;
+mod load;
 pub mod log;
 mod of_tasks;
 pub mod packed;

@@ -133,6 +133,17 @@ impl Scope {
         (self.jobs.is_some() && self.content.event_row().is_none()).then(|| Self { jobs: None, ..self.clone() })
     }
 
+    /// The samples of every name, job and node.
+    pub(super) fn whole(&self) -> Self {
+        Self { names: None, jobs: None, nodes: None, content: Content::Samples, only_vllm: self.only_vllm }
+    }
+
+    /// A text that no other scope has, and that is the same in every process.
+    pub(super) fn describe(&self) -> String {
+        let Self { names, jobs, nodes, content, only_vllm } = self;
+        format!("{:?}", (names.as_ref().map(|names| &names.canonical), jobs, nodes, content, only_vllm))
+    }
+
     /// Only vLLM's series among these, for a table that other programs write to.
     pub(super) fn of_vllm_only(&self) -> Self {
         Self { only_vllm: true, ..self.clone() }

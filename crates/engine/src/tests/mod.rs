@@ -15,6 +15,7 @@ mod promql;
 mod properties;
 mod requests;
 mod simulated;
+mod small_files;
 mod stores;
 mod tables;
 mod translation;

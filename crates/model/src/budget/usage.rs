@@ -10,6 +10,8 @@ pub enum Counted {
     Segments,
     CacheHits,
     CacheMisses,
+    /// Those of the misses that the disk cache answered.
+    DiskHits,
     ServerCalls,
     /// Series whose samples were decoded, once for each part of a file.
     SeriesDecoded,
