@@ -11,9 +11,10 @@ from pathlib import Path
 
 import victoria
 from duck import DuckDb
+from measuring import Benchmark
 from plugin import Program
 from report import table_head, table_row
-from scenarios import SCENARIOS, Benchmark
+from scenarios import SCENARIOS
 
 RIVALS = ["duckdb", "victoria", "prometheus"]
 
