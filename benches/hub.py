@@ -13,6 +13,7 @@ import hub_stores
 from dashboard import PIXELS, Part, filled
 from page import CONNECTIONS, PANELS, View
 from plugin import Plugin, saved_query
+from stores import HOUR_MS, START_MS
 
 FLEET = json.loads((Path(__file__).resolve().parents[1] / "dashboards/fleet.json").read_text(encoding="utf-8"))
 
@@ -29,7 +30,7 @@ class Drawn:
 
 def fleet(plugin: Plugin, nth: int) -> Drawn:
     """The month, or for a later `nth` nearly that, with every cluster and model."""
-    month = View(hub_stores.START_MS - nth * 61_000, hub_stores.END_MS + nth * 43_000, hub_stores.HOUR_MS)
+    month = View(START_MS - nth * 61_000, hub_stores.END_MS + nth * 43_000, HOUR_MS)
     started, chosen = time.perf_counter(), dict[str, str]()
     for variable in FLEET["templating"]["list"]:
         if variable["type"] == "query":
@@ -47,7 +48,7 @@ def fleet(plugin: Plugin, nth: int) -> Drawn:
 
 
 def hour(plugin: Plugin, nth: int) -> Drawn:
-    view = View(_HOUR_START - nth * 1000, _HOUR_START + hub_stores.HOUR_MS, hub_stores.FILE_MS)
+    view = View(_HOUR_START - nth * 1000, _HOUR_START + HOUR_MS, hub_stores.FILE_MS)
     job = hub_stores.job_name(hub_stores.ONE_JOB)
     parts = [Part(panel.metric, [saved_query(panel, job)], hub_stores.FILES_PER_JOB) for panel in PANELS]
     return _draw(plugin, parts, view, time.perf_counter())

@@ -12,7 +12,8 @@ from random import Random
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-START_MS, DAY_MS, HOUR_MS = 1_735_689_600_000, 86_400_000, 3_600_000
+from stores import DAY_MS, HOUR_MS, START_MS
+
 DAYS, JOBS, FILES_PER_JOB, SCRAPES_PER_FILE = 30, 2000, 10, 2
 END_MS = START_MS + DAYS * DAY_MS
 FILE_MS = HOUR_MS // FILES_PER_JOB

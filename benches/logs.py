@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 
 from page import View
 from plugin import Plugin
+from stores import DAY_MS, START_MS
 
-START_MS = 1_735_689_600_000
 LINES, JOBS, TASKS, FILES, SHOWN = 20_000_000, 500, 2, 10, 1000
 # As Finelog's server writes its log, which it does not cut into the small groups of its telemetry.
 ENCODING = {"compression": "zstd", "row_group_size": 1 << 20, "data_page_version": "1.0", "write_page_index": True}
-WHOLE = View(START_MS, START_MS + 86_400_000, 900_000)
+WHOLE = View(START_MS, START_MS + DAY_MS, 900_000)
 
 # All the jobs run all day, so that time rules out none of them.
 MAKE = f"""

@@ -9,6 +9,7 @@ import platform
 import shutil
 from pathlib import Path
 
+import binary_option
 import victoria
 from duck import DuckDb
 from measuring import Benchmark
@@ -20,15 +21,13 @@ RIVALS = ["duckdb", "victoria", "prometheus"]
 
 
 def arguments() -> argparse.Namespace:
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
-    built = Path(__file__).resolve().parents[1] / f"dist/gpx_finelog_linux_{architecture}"
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)} (default: all)")
     parser.add_argument("--against", choices=[*RIVALS, "nothing"], help="one other engine, or none (default: all)")
     parser.add_argument("--runs", type=int, default=5, help="new plugin processes for each figure (default: 5)")
     parser.add_argument("--hours", type=int, default=24, help='the length of a "day", at least 2 (default: 24)')
     parser.add_argument("--rebuild", action="store_true", help="write the stores again, after the simulator changed")
-    parser.add_argument("--binary", type=Path, default=os.environ.get("FINELOG_BINARY", built), help="the plugin")
+    binary_option.add_option(parser)
     parser.add_argument("--baseline", type=Path, metavar="BINARY", help="another build, to measure beside the plugin")
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     chosen = parser.parse_args()
@@ -36,8 +35,7 @@ def arguments() -> argparse.Namespace:
         parser.error(f"no scenario is named {min(unknown)}: choose from {', '.join(SCENARIOS)}")
     if chosen.runs < 1 or chosen.hours < 2:
         parser.error("--runs must be at least 1, and --hours at least 2")
-    if not chosen.binary.is_file():
-        parser.error(f"{chosen.binary} is missing: run `make build`")
+    binary_option.require(parser, chosen.binary)
     if chosen.baseline and not chosen.baseline.is_file():
         parser.error(f"the baseline {chosen.baseline} is missing")
     return chosen

@@ -16,10 +16,10 @@ import duckdb
 
 from page import JOB, View
 from plugin import Plugin
+from stores import DAY_MS, START_MS
 
-START_MS = 1_735_689_600_000
 REQUESTS = 1_000_000
-DURATION_MS = 86_400_000
+DURATION_MS = DAY_MS
 SCRAPE_MS = 15_000
 WHOLE = View(START_MS, START_MS + DURATION_MS, 900_000)
 BOUNDS = [1, 2.5, 5, 10, 20, 60, math.inf]

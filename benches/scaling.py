@@ -15,9 +15,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from stores import Store, simulated_store
-
-HOUR_MS = 3_600_000
+import binary_option
+from stores import HOUR_MS, Store, simulated_store
 
 # Of so many runs, the one with the median CPU time is shown.
 RUNS = 9
@@ -100,13 +99,10 @@ def table_row(own: Cost, workers: list[Cost], local: Cost) -> str:
 
 
 def main() -> None:
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
-    built = Path(__file__).resolve().parents[1] / f"dist/gpx_finelog_linux_{architecture}"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=os.environ.get("FINELOG_BINARY", built), help="the plugin")
+    binary_option.add_option(parser)
     chosen = parser.parse_args()
-    if not chosen.binary.is_file():
-        parser.error(f"{chosen.binary} is missing: run `make build`")
+    binary_option.require(parser, chosen.binary)
     binary = chosen.binary.resolve()
     cache = Path(os.environ.get("FINELOG_CACHE", Path.home() / ".cache/finelog")) / "bench"
     store = simulated_store(binary, cache, hours=24)

@@ -23,9 +23,8 @@ from measuring import STEP_MS, Benchmark, Visit, first_seconds, in_turn, unseen_
 from page import CONNECTIONS, View, check_agreement
 from plugin import CACHE_MIB, Plugin, Program, launched
 from report import Figure, Measured
-from stores import LATE_SEGMENTS
+from stores import HOUR_MS, LATE_SEGMENTS
 
-HOUR_MS = 3_600_000
 MEMORY_MIB = 300
 STEPS_MEMORY_MIB = 400
 # The default of the setting memoryMiB.

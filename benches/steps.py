@@ -12,8 +12,8 @@ import duckdb
 
 from page import JOB, View
 from plugin import Plugin
+from stores import START_MS
 
-START_MS = 1_735_689_600_000
 STEPS_PER_SECOND = 50
 CHART = {"queryType": "chart", "chart": "batch_size", "filters": [{"key": "job_id", "value": JOB}]}
 

@@ -7,6 +7,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
+# Where the stores that the benchmark writes itself begin: 2025-01-01 UTC.
+START_MS = 1_735_689_600_000
+
 # Each late segment holds two minutes.
 LATE_SEGMENTS = 9
 
