@@ -7,7 +7,7 @@ export const DATASOURCE = { type: PLUGIN_ID, uid: '${datasource}' };
 /** What a panel charts, or one table of a SQL query's `with`. */
 export type Metric = MetricSelection & Required<Pick<MetricSelection, 'metric' | 'function'>>;
 
-export type Tables = Record<string, Metric>;
+type Tables = Record<string, Metric>;
 
 type Sql = Required<Pick<Query, 'rawSql'>> & Pick<Query, 'legend' | 'filters'> & { with?: Tables };
 

@@ -5,7 +5,7 @@ import { promisify } from 'node:util';
 import type { Page } from '@playwright/test';
 import { ROOT } from './store';
 
-export interface Stored {
+interface Stored {
   jsonData: Record<string, unknown>;
   secrets: Record<string, string>;
 }

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { BINARY, ROOT } from './store';
 
-export interface Served {
+interface Served {
   url: string;
   stop: () => Promise<void>;
 }

@@ -40,7 +40,7 @@ export interface Scope {
 }
 
 /** Sends a GET, or a POST if there is a body. */
-export type Send = (path: string, body?: object) => Promise<unknown>;
+type Send = (path: string, body?: object) => Promise<unknown>;
 
 /** Long enough to serve the keystrokes of one search, short enough that a new job soon shows up. */
 const FRESH_MS = 30_000;
