@@ -4,10 +4,10 @@
 //! depends only on its last file's path, so a new or a removed file changes one bunch and leaves the others cached.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use finelog_model::time::TimeRange;
-use finelog_store::{Segment, Table};
+use finelog_store::{Segment, Table, hull};
 use foldhash::quality::FixedState;
 
 /// A file with more rows than this is worth reading in part.
@@ -23,11 +23,9 @@ const REMEMBERED: usize = 16;
 pub struct Bunch {
     /// In order of their first times.
     pub segments: Vec<Arc<Segment>>,
-    /// The versions of all its files.
-    pub version: Vec<u8>,
-    hash: u64,
-    first: i64,
-    last: i64,
+    times: Option<(i64, i64)>,
+    /// With its hash. A query of an hour needs it for few of a month's bunches.
+    version: OnceLock<(Vec<u8>, u64)>,
 }
 
 /// A table's files, each in a bunch or alone.
@@ -63,7 +61,7 @@ impl Bunched {
     fn new(segments: &[Arc<Segment>]) -> Self {
         let is_small = |segment: &Arc<Segment>| segment.rows <= MAX_ROWS && segment.times.is_some();
         let (mut small, mut others): (Vec<_>, Vec<_>) = segments.iter().cloned().partition(is_small);
-        small.sort_by(|a, b| (a.times, &a.file.path).cmp(&(b.times, &b.file.path)));
+        small.sort_by_cached_key(|segment| (segment.times, Arc::clone(&segment.file.path)));
         let (mut bunches, mut open) = (Vec::new(), Vec::new());
         for segment in small {
             let is_last = FixedState::default().hash_one(&*segment.file.path).is_multiple_of(USUAL_FILES);
@@ -80,22 +78,34 @@ impl Bunched {
 
 impl Bunch {
     fn new(segments: Vec<Arc<Segment>>) -> Self {
-        let version: Vec<u8> = segments.iter().flat_map(|segment| segment.file.version()).collect();
-        let times = segments.iter().filter_map(|segment| segment.times);
-        let (first, last) = times.fold((i64::MAX, i64::MIN), |all, own| (all.0.min(own.0), all.1.max(own.1)));
-        Self { hash: FixedState::default().hash_one(&version), segments, version, first, last }
+        let times = hull(segments.iter().filter_map(|segment| segment.times));
+        Self { segments, times, version: OnceLock::new() }
+    }
+
+    /// The versions of all its files.
+    pub fn version(&self) -> &[u8] {
+        &self.hashed_version().0
+    }
+
+    fn hashed_version(&self) -> &(Vec<u8>, u64) {
+        self.version.get_or_init(|| {
+            let version: Vec<u8> = self.segments.iter().flat_map(|segment| segment.file.version()).collect();
+            let hash = FixedState::default().hash_one(&version);
+            (version, hash)
+        })
     }
 
     /// Its files that have rows in `range`.
     pub fn overlapping(&self, range: TimeRange) -> impl Iterator<Item = &Arc<Segment>> {
-        let segments = if range.overlaps(self.first, self.last) { &self.segments[..] } else { &[] };
+        let is_near = self.times.is_some_and(|(first, last)| range.overlaps(first, last));
+        let segments = if is_near { &self.segments[..] } else { &[] };
         segments.iter().filter(move |segment| segment.overlaps(range))
     }
 }
 
 impl PartialEq for Bunch {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || self.version == other.version
+        std::ptr::eq(self, other) || self.version() == other.version()
     }
 }
 
@@ -103,6 +113,6 @@ impl Eq for Bunch {}
 
 impl Hash for Bunch {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.hash.hash(state);
+        self.hashed_version().1.hash(state);
     }
 }

@@ -22,6 +22,7 @@ mod load;
 pub mod log;
 mod of_tasks;
 pub mod packed;
+mod packed_events;
 mod pages;
 mod producer;
 mod prune;

@@ -7,6 +7,7 @@ use finelog_model::budget::{Budget, Counted};
 use finelog_model::chunk::{Chunk, Samples};
 use finelog_model::error::{Error, Result};
 use finelog_store::{Footer, Part, Segment, Table};
+use futures::future::{BoxFuture, OptionFuture};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
@@ -14,12 +15,12 @@ use crate::block::Block;
 use crate::bunch::{Bunch, MAX_FILES};
 use crate::cache::{Key, SeriesCache, Source};
 use crate::decode::Decoder;
-use crate::packed;
 use crate::prune::{Candidates, candidate_rows};
 use crate::scope::{Content, Scope};
+use crate::{packed, packed_events};
 
 /// The kinds of entries in the disk cache.
-const PART: &str = "series";
+const BLOCK: &str = "block";
 const BUNCH: &str = "bunch";
 
 /// How many files of one bunch are read at a time.
@@ -38,25 +39,8 @@ pub struct Loader {
 
 impl Loader {
     pub async fn part(&self, segment: &Segment, part: &Part, scope: &Scope) -> Result<Arc<Block>> {
-        let load = || async {
-            let Some(disk) = self.table.store().disk_cache() else {
-                return self.decode_part(segment, part, scope).await;
-            };
-            let key = [segment.file.version(), format!("{:?} {}", part.groups, scope.describe()).into_bytes()].concat();
-            if let Some(bytes) = disk.get(PART, &key).await
-                && let Some(block) = self.unpack(&bytes, scope)?
-            {
-                self.budget.usage().add(Counted::DiskHits, 1);
-                return Ok(block);
-            }
-            let block = self.decode_part(segment, part, scope).await?;
-            // That a part has no events is worth keeping too.
-            if block.steps.is_empty() && block.requests.is_empty() {
-                let _memory = self.budget.reserve(block.memory.size())?;
-                disk.put(PART, &key, packed::pack(&block.chunks)).await;
-            }
-            Ok(block)
-        };
+        let source = || [segment.file.version(), format!("{:?}", part.groups).into_bytes()].concat();
+        let load = || self.through_disk(source, scope, self.decode_part(segment, part, scope).boxed());
         self.cache.get_or_load(Key::of_part(segment, part, scope), load).await
     }
 
@@ -69,25 +53,55 @@ impl Loader {
             if scope.content.event_row().is_none() {
                 return self.unpack(&bytes, scope)?.ok_or_else(damaged);
             }
-            let segments = bunch.segments.iter().enumerate().filter(|(nth, _)| event_files >> nth & 1 == 1);
-            let (blocks, _) = self.decode_whole(segments.map(|(_, segment)| segment).collect(), scope).await?;
-            let (steps, requests): (Vec<_>, Vec<_>) =
-                blocks.into_iter().map(|block| (block.steps, block.requests)).unzip();
-            Ok(Block::of_events(steps.concat(), requests.concat()))
+            if event_files == 0 {
+                return Ok(Block::default());
+            }
+            self.through_disk(|| bunch.version().into(), scope, self.decode_events(bunch, event_files, scope).boxed())
+                .await
         };
         self.cache.get_or_load(Key { source: Source::Bunch(Arc::clone(bunch)), scope: scope.clone() }, load).await
+    }
+
+    /// The block in `scope` of the rows that `source` names. If the disk cache lacks it, it is decoded and saved.
+    async fn through_disk(
+        &self,
+        source: impl Fn() -> Vec<u8>,
+        scope: &Scope,
+        decode: BoxFuture<'_, Result<Block>>,
+    ) -> Result<Block> {
+        let Some(disk) = self.table.store().disk_cache() else { return decode.await };
+        let key = [source(), scope.describe().into_bytes()].concat();
+        if let Some(bytes) = disk.get(BLOCK, &key).await
+            && let Some(block) = self.unpack(&bytes, scope)?
+        {
+            self.budget.usage().add(Counted::DiskHits, 1);
+            return Ok(block);
+        }
+        let block = decode.await?;
+        // A query that has no memory to spare for the copy goes on without saving it.
+        if let Ok(_memory) = self.budget.reserve(block.memory.size()) {
+            let bytes = match scope.content.event_row() {
+                Some(_) => packed_events::pack(&block),
+                None => Some(packed::pack(&block.chunks)),
+            };
+            OptionFuture::from(bytes.map(|bytes| disk.put(BLOCK, &key, bytes))).await;
+        }
+        Ok(block)
     }
 
     fn unpack(&self, bytes: &[u8], scope: &Scope) -> Result<Option<Block>> {
         self.budget.check()?;
         let _memory = self.budget.reserve(bytes.len())?;
-        Ok(packed::unpack_scope(bytes, scope, &self.cache.interner))
+        Ok(match scope.content.event_row() {
+            Some(_) => packed_events::unpack(bytes),
+            None => packed::unpack_scope(bytes, scope, &self.cache.interner),
+        })
     }
 
     /// All the samples of a bunch. To open a small file costs more than to decode it, so each is opened once.
     async fn pack(&self, bunch: &Bunch, whole: &Scope) -> Result<Block> {
         let disk = self.table.store().disk_cache();
-        let key = [&bunch.version, whole.describe().as_bytes()].concat();
+        let key = [bunch.version(), whole.describe().as_bytes()].concat();
         if let Some(disk) = disk
             && let Some(bytes) = disk.get(BUNCH, &key).await
         {
@@ -102,6 +116,13 @@ impl Loader {
             disk.put(BUNCH, &key, bytes.clone()).await;
         }
         Ok(Block::of_packed(Bytes::from(bytes)))
+    }
+
+    async fn decode_events(&self, bunch: &Bunch, files: EventFiles, scope: &Scope) -> Result<Block> {
+        let segments = bunch.segments.iter().enumerate().filter(|(nth, _)| files >> nth & 1 == 1);
+        let (blocks, _) = self.decode_whole(segments.map(|(_, segment)| segment).collect(), scope).await?;
+        let (steps, requests): (Vec<_>, Vec<_>) = blocks.into_iter().map(|block| (block.steps, block.requests)).unzip();
+        Ok(Block::of_events(steps.concat(), requests.concat()))
     }
 
     /// A block for each of the small files, and which of them may hold events.

@@ -1,6 +1,6 @@
 //! Chunks with their series as one run of bytes: for a bunch of small files, for the disk cache, and for workers.
 //!
-//! Each text of an identity column stands once, so a series takes 55 bytes beside its samples. The bytes are the number of
+//! Each text of an identity column stands once, so a series takes about 60 bytes beside its samples. The bytes are the number of
 //! texts, each text after its length, and then for each chunk the numbers of its six texts and its samples.
 
 use std::sync::Arc;

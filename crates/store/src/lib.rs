@@ -48,7 +48,7 @@ pub use footer::Footer;
 pub use http::build_trusting;
 pub use location::{File, Location};
 pub use reader::{FileReader, explain_parquet, pass_through};
-pub use segment::{Part, Segment};
+pub use segment::{Part, Segment, hull};
 pub use server::ServerClient;
 pub use share::Share;
 pub use snapshot::Snapshot;

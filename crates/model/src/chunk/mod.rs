@@ -1,6 +1,7 @@
 //! The compact form in which samples are cached and read.
 
 mod bytes;
+mod lists;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -9,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use bytes::PackedChunk;
 
+use self::lists::{Times, Values};
 use crate::series::Series;
 use crate::time::TimeRange;
 
@@ -33,7 +35,7 @@ impl Delivery {
     }
 }
 
-/// Samples of one series from one part of a file, in time order, at 8 to 12 bytes each.
+/// Samples of one series from one part of a file, in time order, at 4 to 12 bytes each.
 #[derive(Debug)]
 pub struct Chunk {
     pub series: Arc<Series>,
@@ -71,20 +73,6 @@ pub struct RegularScrapes {
 fn next_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-#[derive(Debug)]
-enum Times {
-    /// Milliseconds since the chunk's first sample.
-    Offsets(Box<[u32]>),
-    Whole(Box<[i64]>),
-}
-
-#[derive(Debug)]
-enum Values {
-    /// Most samples are counts.
-    Counts(Box<[u32]>),
-    Floats(Box<[f64]>),
 }
 
 /// Unpacked samples. Until they are normalized they may be in any order, and have repeats.
@@ -140,15 +128,7 @@ impl Samples {
     pub fn into_chunk(mut self, series: Arc<Series>) -> Option<Chunk> {
         self.normalize();
         let (first, last) = (*self.times.first()?, *self.times.last()?);
-        let times = match last.checked_sub(first).map(u32::try_from) {
-            Some(Ok(_)) => Times::Offsets(self.times.iter().map(|time| (time - first) as u32).collect()),
-            _ => Times::Whole(self.times.into()),
-        };
-        let values = if self.values.iter().all(|&value| f64::from(value as u32) == value) {
-            Values::Counts(self.values.iter().map(|&value| value as u32).collect())
-        } else {
-            Values::Floats(self.values.into())
-        };
+        let (times, values) = (Times::new(self.times), Values::new(self.values));
         Some(Chunk {
             series,
             first,
@@ -170,16 +150,9 @@ impl Chunk {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let times = match &self.times {
-            Times::Offsets(times) => size_of_val(&**times),
-            Times::Whole(times) => size_of_val(&**times),
-        };
-        let values = match &self.values {
-            Values::Counts(values) => size_of_val(&**values),
-            Values::Floats(values) => size_of_val(&**values),
-        };
+        let lists = self.times.heap_bytes() + self.values.heap_bytes() + size_of_val(&*self.deliveries);
         // The allocator rounds sizes up by about an eighth.
-        (size_of::<Self>() + 32 + times + values + size_of_val(&*self.deliveries)) * 9 / 8
+        (size_of::<Self>() + 32 + lists) * 9 / 8
     }
 
     /// The positions of the samples in `range`.
@@ -189,32 +162,26 @@ impl Chunk {
 
     /// The position of the first sample that is later than `time`.
     pub(crate) fn position_after(&self, time: i64) -> usize {
-        match &self.times {
-            Times::Offsets(_) if time < self.first => 0,
-            Times::Offsets(offsets) if time >= self.last => offsets.len(),
-            Times::Offsets(offsets) => offsets.partition_point(|&offset| self.first + i64::from(offset) <= time),
-            Times::Whole(times) => times.partition_point(|&sample| sample <= time),
+        let (mut low, mut high) = (if time >= self.last { self.times.len() } else { 0 }, self.times.len());
+        while low < high && time >= self.first {
+            let middle = low.midpoint(high);
+            (low, high) = if self.time(middle) <= time { (middle + 1, high) } else { (low, middle) };
         }
+        low
     }
 
     /// The time of the sample at `position`, which came from [`Self::within`].
     pub fn time(&self, position: usize) -> i64 {
-        match &self.times {
-            Times::Offsets(offsets) => self.first + i64::from(offsets[position]),
-            Times::Whole(times) => times[position],
-        }
+        self.times.get(self.first, position)
     }
 
     pub fn value(&self, position: usize) -> f64 {
-        match &self.values {
-            Values::Counts(counts) => f64::from(counts[position]),
-            Values::Floats(values) => values[position],
-        }
+        self.values.get(position)
     }
 
     /// The positions of all its samples.
     pub fn positions(&self) -> Range<usize> {
-        0..self.position_after(self.last)
+        0..self.times.len()
     }
 
     /// Adds the samples at `positions`, which came from [`Self::within`].
@@ -225,17 +192,10 @@ impl Chunk {
     }
 
     pub fn append_times(&self, positions: Range<usize>, all: &mut Vec<i64>) {
-        let first = self.first;
-        match &self.times {
-            Times::Offsets(offsets) => all.extend(offsets[positions].iter().map(|&offset| first + i64::from(offset))),
-            Times::Whole(times) => all.extend_from_slice(&times[positions]),
-        }
+        self.times.append_to(self.first, positions, all);
     }
 
     pub fn append_values(&self, positions: Range<usize>, all: &mut Vec<f64>) {
-        match &self.values {
-            Values::Counts(counts) => all.extend(counts[positions].iter().map(|&count| f64::from(count))),
-            Values::Floats(values) => all.extend_from_slice(&values[positions]),
-        }
+        self.values.append_to(positions, all);
     }
 }

@@ -8,10 +8,11 @@ use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_vllm::requests::Number;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::body::Body;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RequestColumns {
     times: Vec<i64>,
     /// In the order of [`Number::ALL`], with NaN where a body has none.

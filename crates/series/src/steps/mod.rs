@@ -9,6 +9,7 @@ use std::sync::Arc;
 use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_vllm::log::iteration::LoggedStep;
+use serde::{Deserialize, Serialize};
 
 /// The service, kind and name of a step's row.
 pub const STEP_ROW: [&str; 3] = ["vllm", "event", "iteration"];
@@ -16,7 +17,7 @@ pub const STEP_ROW: [&str; 3] = ["vllm", "event", "iteration"];
 /// The keys of a body between `index` and `elapsed_ms`.
 pub const COUNTS: [&str; 4] = ["prefill_requests", "prefill_tokens", "decode_requests", "decode_tokens"];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct SchedulerStep {
     pub time: i64,
     /// The index, the counts and the elapsed time. NaN where the body has none.
@@ -84,7 +85,7 @@ impl SchedulerStep {
 #[derive(Debug)]
 pub struct StepChunk {
     pub series: Arc<Series>,
-    steps: Arc<[SchedulerStep]>,
+    pub(crate) steps: Arc<[SchedulerStep]>,
 }
 
 /// Sorts `steps`, and removes repeats.

@@ -4,7 +4,7 @@
 //! writes a draft and renames it. Nothing is synced, since an entry that a crash has torn fails its checksum.
 
 use std::fs::{DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
@@ -121,12 +121,6 @@ impl Folder {
         mode_if_ours(&directory)?;
         Ok(directory)
     }
-}
-
-/// Reads from `file` as many bytes as `buffer` has room for.
-pub fn read(file: File, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
-    file.take(buffer.capacity() as u64).read_to_end(&mut buffer)?;
-    Ok(buffer)
 }
 
 /// An upper bound on the bytes of all entries. It is locked until it is dropped.

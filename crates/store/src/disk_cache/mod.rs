@@ -7,6 +7,7 @@ mod folder;
 
 use std::collections::HashSet;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,6 +19,7 @@ use tokio::sync::Semaphore;
 
 use self::entry::Key;
 use self::folder::Folder;
+use crate::resident;
 
 /// The threads that one cache may have waiting for reads, so that a stalled disk cannot take them all.
 const MAX_READS: usize = 16;
@@ -75,9 +77,11 @@ impl DiskCache {
         let (key, folder) = (self.source.within(kind, key), Arc::clone(&self.folder));
         let (file, size) = self.blocking(&self.reads, move || folder.open(&key.name())).await??;
         // Memory that a thread allocates stays with it, so the threads that wait for files allocate none.
-        let buffer = Vec::with_capacity(size);
-        let read = move || Ok(entry::unseal(&key, folder::read(file, buffer)?.into()));
-        self.blocking(&self.reads, read).await?
+        let mut bytes = vec![0; size];
+        if resident::read_exact_at(&file, &mut bytes, 0).is_err() {
+            bytes = self.blocking(&self.reads, move || file.read_exact_at(&mut bytes, 0).map(|()| bytes)).await?;
+        }
+        entry::unseal(&key, bytes.into())
     }
 
     /// Other processes see all of the entry or none of it.
