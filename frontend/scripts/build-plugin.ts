@@ -41,6 +41,7 @@ writeFileSync(join(dist, 'plugin.json'), manifest);
 for (const [from, to] of Object.entries({
   'frontend/src/img': 'img',
   dashboards: 'dashboards',
+  docs: 'docs',
   LICENSE: 'LICENSE',
   'README.md': 'README.md',
 })) {

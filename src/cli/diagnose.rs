@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     scrape: Vec<String>,
     /// How long to watch [default: 60s]
-    #[arg(long = "for", value_name = "DURATION", requires = "scrape", value_parser = parse_watch)]
+    #[arg(long = "for", value_name = "DURATION", requires = "scrape", conflicts_with = "files", value_parser = parse_watch)]
     watch: Option<Duration>,
     #[command(flatten)]
     given: Given,

@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "EXPR", group = "series", allow_hyphen_values = true)]
     promql: Option<String>,
     /// Give one value: a metric's for the whole range, or PromQL's at the range's end
-    #[arg(long, requires = "series")]
+    #[arg(long, requires = "series", conflicts_with_all = ["query", "sql"])]
     instant: bool,
     /// A query as a panel saves it
     #[arg(long, value_name = "JSON", conflicts_with_all = ["sql", "series"])]

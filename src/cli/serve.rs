@@ -81,12 +81,12 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Says what the source holds, or fails if it cannot be read.
 ///
-/// A directory that a collector has yet to fill, or a store that is too large to look over, is only warned of.
+/// A directory that a collector has yet to fill, or a store that is too large or too slow to look over, is only warned of.
 async fn describe(source: &Datasource, location: &str) -> Result<String> {
     match source.check_health().await {
         Ok(contents) => Ok(contents),
         Err(error)
-            if matches!(error.kind(), ErrorKind::Limit | ErrorKind::TooLarge) || Path::new(location).is_dir() =>
+            if matches!(error.kind(), ErrorKind::Limit | ErrorKind::TooLarge | ErrorKind::Timeout) || Path::new(location).is_dir() =>
         {
             Ok(format!("warning: {error}"))
         }

@@ -55,8 +55,10 @@ def value(result):
 
 
 def is_of_data(request):
-    """Listings, the head of a catalog and the check of access are asked afresh."""
-    return request.method == "GET" and "list-type" not in request.path and not request.path.endswith("HEAD.json")
+    """Listings, the head of a catalog and the byte that checks access are asked afresh."""
+    is_check = {name.lower(): value for name, value in request.headers.items()}.get("range") == "bytes=0-0"
+    is_listing = "list-type" in request.path or request.path.endswith("HEAD.json")
+    return request.method == "GET" and not is_check and not is_listing
 
 
 def flip_a_bit(path):
@@ -108,6 +110,27 @@ def test_an_empty_a_filled_and_a_deleted_cache_answer_as_none_does(cli, shared, 
             assert cli.query(source, query, "--cache-dir", cache) == expected
     shutil.rmtree(cache)
     assert cli.query(source, query, "--cache-dir", cache) == expected
+
+
+def test_steps_and_requests_come_from_the_cache_as_they_were(cli, tmp_path, cache):
+    def event(index, name, body):
+        return known_store.row(index, kind="event", name=name, value=None, attributes_json="{}"), json.dumps(body)
+
+    rows, bodies = zip(
+        event(0, "iteration", {"index": 4, "decode_tokens": 8}),
+        event(1, "request", {"id": "é", "latency_seconds": 1.5, "output_tokens": 7}),
+        event(2, "request", {"id": "b", "error": "refused"}),
+        strict=True,
+    )
+    (tmp_path / "store" / TABLE).mkdir(parents=True)
+    path = tmp_path / "store" / TABLE / "seg_L0_1.parquet"
+    pq.write_table(known_store.table(list(rows)).append_column("body_json", [bodies]), path)
+    for view, count in [("scheduler_steps", 1), ("requests", 2)]:
+        query = f"SELECT * FROM {view} ORDER BY timestamp_ms"
+        expected = cli.query(tmp_path / "store", query)
+        assert len(expected) == count
+        for _ in range(2):
+            assert cli.query(tmp_path / "store", query, "--cache-dir", cache) == expected
 
 
 def test_a_file_rewritten_with_its_old_size_and_time_is_read_again(cli, store, cache):

@@ -66,7 +66,7 @@ def test_it_holds_all_that_its_manifest_names(cli, archive, installed, binary):
     assert (plugin["id"], plugin["info"]["version"]) == (PLUGIN_ID, version)
     assert archive.name == f"{PLUGIN_ID}-{version}.zip"
     named = [*plugin["info"]["logos"].values(), *(include["path"] for include in plugin["includes"])]
-    for name in ["module.js", "README.md", "LICENSE", *named]:
+    for name in ["module.js", "README.md", "docs/installing.md", "LICENSE", *named]:
         assert stat.S_IMODE((installed / PLUGIN_ID / name).stat().st_mode) == 0o644, name
     assert stat.S_IMODE(binary.stat().st_mode) == 0o755
 

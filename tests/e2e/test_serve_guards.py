@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from known_store import END_MS, TOKENS, write_directory_layout
-from proxy import localhost_certificate
+from proxy import Proxy, localhost_certificate
 from serving import Server
 
 TOKEN = "a token: for tests"
@@ -185,6 +185,14 @@ def test_a_source_that_cannot_be_read_stops_the_start(cli, tmp_path):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         assert "cannot open the source" in refusal(f"http://127.0.0.1:{not_listening.getsockname()[1]}")
+
+
+def test_a_source_that_outlasts_the_time_limit_is_only_warned_of(cli):
+    with Proxy("127.0.0.1:1") as slow:
+        slow.handle = slow.stall
+        with Server(cli, slow.address, "--limit", "timeoutSeconds=1") as server:
+            assert server.request("GET", "/-/healthy").status_code == 200
+            assert "warning: " in server.messages()
 
 
 def test_a_directory_is_read_once_it_is_filled_and_is_an_error_when_it_is_gone(cli, tmp_path):

@@ -86,3 +86,20 @@ def test_flags_spell_a_metric_query(cli, store):
 )
 def test_a_wrong_flag_is_named(cli, store, flags, cause):
     assert cause in cli.error("query", "--source", store, "--metric", "generation_tokens_total", *flags)
+
+
+@pytest.mark.parametrize("other", [["--promql", "up"], ["--query", '{"queryType":"summary"}'], ["SELECT 1"]])
+@pytest.mark.parametrize("flag", [["--where", "job_id=/eval/main"], ["--by", "replica"], ["--function", "rate"]])
+def test_a_flag_for_metrics_is_refused_beside_another_kind_of_query(cli, store, other, flag):
+    result = cli.run("query", "--source", store, *other, *flag)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert flag[0] in result.stderr.splitlines()[0]
+
+
+def test_a_serve_that_takes_in_its_baseline_is_warned_of(cli, store):
+    def messages(*filters):
+        query = {"queryType": "summary", "baseline": "/eval/old", "filters": filters}
+        return cli.ok("query", "--source", store, "--query", json.dumps(query)).stderr
+
+    assert "include those of its baseline /eval/old" in messages()
+    assert "its baseline" not in messages({"key": "job_id", "operator": "=", "value": "/eval/main"})

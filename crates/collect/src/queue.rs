@@ -1,8 +1,9 @@
 //! The bounded queue between a collection's sources and its destination.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use finelog_model::sync::lock;
 use tokio::sync::Notify;
 
 use super::row::Row;
@@ -104,7 +105,7 @@ impl Queue {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

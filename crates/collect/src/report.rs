@@ -1,7 +1,9 @@
 //! Messages for the person who runs a collection or an import.
 
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use finelog_model::sync::lock;
 
 /// A kind of trouble that many files of one import can have alike.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +66,7 @@ impl Reporter {
 
     pub fn warn_of(&self, flaw: Flaw, message: impl Display) {
         let Some(held) = &self.held else { return self.warn(message) };
-        let mut held = held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = lock(held);
         let subject = Arc::clone(&self.subject);
         match held.iter_mut().find(|warning| warning.flaw == flaw) {
             Some(warning) => {
@@ -81,7 +83,7 @@ impl Reporter {
     /// Shows the warnings that were held back.
     pub fn release(&self) {
         let Some(held) = &self.held else { return };
-        let warnings = std::mem::take(&mut *held.lock().unwrap_or_else(PoisonError::into_inner));
+        let warnings = std::mem::take(&mut *lock(held));
         for HeldWarning { text, more_subjects, .. } in warnings {
             (self.show)(match more_subjects {
                 0 => text,

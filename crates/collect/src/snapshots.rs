@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use finelog_vllm::catalogue::SOURCE_AVAILABLE;
+
 use super::replica::Replica;
 use super::report::Reporter;
 use super::row::{Kind, Row, labels_json};
@@ -81,7 +83,7 @@ impl Snapshots {
             |reason, count| row("prometheus_dropped_samples", "{sample}", Some(("drop_reason", reason)), count);
         let (kept, oversized) = kept_and_oversized.unwrap_or_default();
         vec![
-            row("prometheus_source_available", "", None, kept_and_oversized.is_some().into()),
+            row(SOURCE_AVAILABLE, "", None, kept_and_oversized.is_some().into()),
             failures("scrape", self.failed_scrapes),
             failures("process", 0),
             failures("publish", losses.failed_writes),

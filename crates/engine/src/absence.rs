@@ -22,6 +22,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// How far before the range a serve is sought before the whole store is: an hour, a day and a week.
 const REACHES_MS: [i64; 3] = [3_600_000, 86_400_000, 7 * 86_400_000];
 
+const GAP: &str = " There is a gap in its telemetry.";
+
 /// The forms of a metric that the query selected no rows of. An error if nothing knows its name.
 pub async fn forms(context: &Context, metric: &str, range: TimeRange) -> Result<BTreeSet<Form>> {
     if let Some(form) = Form::known(metric) {
@@ -68,6 +70,9 @@ pub async fn explain(context: &Context, metric: &str, filters: &[Filter], range:
 
 /// A sentence that begins with a space, or nothing.
 pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: TimeRange) -> Result<String> {
+    if !sightings(context, Some(metric), filters, range).await?.is_empty() {
+        return Ok(GAP.into());
+    }
     let reporting =
         if metric == HEARTBEAT { Vec::new() } else { sightings(context, Some(HEARTBEAT), filters, range).await? };
     if !reporting.is_empty() {
@@ -94,7 +99,7 @@ pub async fn reason(context: &Context, metric: &str, filters: &[Filter], range: 
         if let Some(when) = seen_outside(&sightings, range) {
             return Ok(format!(" The selection was {when}."));
         } else if !sightings.is_empty() {
-            return Ok(" There is a gap in its telemetry.".into());
+            return Ok(GAP.into());
         }
     }
     let requests = request_sightings(context, filters, TimeRange::ALL).await.unwrap_or_default();
@@ -123,8 +128,11 @@ async fn nearest(context: &Context, metric: &str, filters: &[Filter], range: Tim
     sightings(context, Some(metric), filters, TimeRange::ALL).await
 }
 
-/// When the series of `sightings` were last seen before `range`, or else first seen after it.
+/// When the series of `sightings` were last seen before `range`, or else first seen after it. `None` if one spans it.
 pub fn seen_outside(sightings: &[Sighting], range: TimeRange) -> Option<String> {
+    if sightings.iter().any(|seen| range.overlaps(seen.first, seen.last)) {
+        return None;
+    }
     if let Some(last) = sightings.iter().map(|seen| seen.last).filter(|last| *last < range.from()).max() {
         return Some(format!("last seen at {}", format_time(last)));
     }

@@ -4,8 +4,9 @@
 //! Nothing is kept once the answer is there, so a later request sees later rows.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use finelog_model::sync::lock;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, WeakShared};
 
@@ -23,10 +24,6 @@ impl<T> Drop for Landing<T> {
     fn drop(&mut self) {
         lock(&self.running).remove(&self.key);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<T> Default for Flights<T> {

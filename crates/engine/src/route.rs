@@ -1,9 +1,10 @@
 //! The one place that decides where a query is computed.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use finelog_model::error::{ErrorKind, Result};
+use finelog_model::sync::lock;
 use finelog_model::time::TimeRange;
 use finelog_sql::Views;
 
@@ -92,7 +93,7 @@ impl Router {
                 if let Reads::Deltas(scan) = reads
                     && !self.was_refused(scan)
                 {
-                    *self.refusal.lock().unwrap_or_else(PoisonError::into_inner) = Some((scan.width(), Instant::now()));
+                    *lock(&self.refusal) = Some((scan.width(), Instant::now()));
                 }
                 work(fallback).await
             }
@@ -144,7 +145,7 @@ impl Router {
     }
 
     fn was_refused(&self, scan: TimeRange) -> bool {
-        let refusal = *self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
+        let refusal = *lock(&self.refusal);
         refusal.is_some_and(|(width, when)| scan.width() >= width && when.elapsed() < REFUSAL_LIFE)
     }
 }

@@ -93,7 +93,8 @@ async fn serves(
         return Ok(None);
     }
     let certain = filters.iter().filter(|filter| ["cluster", "job_id"].contains(&filter.key.as_str()));
-    let scan = range.scan(context.shared.lookback_ms);
+    // A short pause at an end of the range is bridged whether or not its two sides share a file.
+    let scan = range.widened(context.shared.lookback_ms.max(Sighting::LONGEST_PAUSE_MS), Sighting::LONGEST_PAUSE_MS);
     let mut seen = sightings(context, Some(HEARTBEAT), &certain.cloned().collect_vec(), scan).await?;
     keys.retain(|key| OF_SERVES.contains(&key.as_str()) || seen.iter().any(|own| !own.series.label(key).is_empty()));
     seen.retain(|seen| seen.series.matches(filters.iter().filter(|filter| keys.contains(&filter.key))));

@@ -22,7 +22,7 @@ mod tests;
 mod translate;
 mod wire;
 
-pub use bare_lines::{BareLine, BareLines};
+pub use bare_lines::BareLines;
 pub use divided::{DividedFold, Merged, Partial};
 pub use fold::{Folded, Observed, exact_quantile};
 pub use form::Form;

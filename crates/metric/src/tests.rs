@@ -102,8 +102,8 @@ async fn gauges_take_little_more_memory_than_their_chunks() {
     };
     for function in [Function::Avg, Function::Max, Function::Last] {
         let query = MetricQuery { aggregation: Some(Aggregation::Max), instant: true, ..query(function) };
-        assert_eq!(answer(&reader, &query, 20_000_000, 1, &limited(10)).await.unwrap(), [[(0, 3.0)]]);
-        assert_eq!(answer(&reader, &query, 20_000_000, 1, &limited(8)).await.unwrap_err().kind(), ErrorKind::TooLarge);
+        assert_eq!(answer(&reader, &query, 20_000_000, 1, &limited(6)).await.unwrap(), [[(0, 3.0)]]);
+        assert_eq!(answer(&reader, &query, 20_000_000, 1, &limited(4)).await.unwrap_err().kind(), ErrorKind::TooLarge);
     }
 }
 

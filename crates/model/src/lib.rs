@@ -14,5 +14,6 @@ pub mod notice;
 pub mod quote;
 pub mod read;
 pub mod series;
+pub mod sync;
 pub mod time;
 pub mod unit;

@@ -4,8 +4,9 @@
 //! depends only on its last file's path, so a new or a removed file changes one bunch and leaves the others cached.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use finelog_model::sync::lock;
 use finelog_model::time::TimeRange;
 use finelog_store::{Segment, Table, hull};
 use foldhash::quality::FixedState;
@@ -44,8 +45,7 @@ type Listing = Weak<[Arc<Segment>]>;
 
 impl Bunches {
     pub fn of(&self, table: &Table) -> Arc<Bunched> {
-        let (listing, mut known) =
-            (Arc::downgrade(&table.segments), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (listing, mut known) = (Arc::downgrade(&table.segments), lock(&self.0));
         if let Some((_, bunched)) = known.iter().find(|(own, _)| own.ptr_eq(&listing)) {
             return Arc::clone(bunched);
         }

@@ -23,7 +23,7 @@ use crate::decode::Decoding;
 use crate::interner::Interner;
 use crate::load::Loader;
 use crate::log::{Log, parsed};
-use crate::scope::Scope;
+use crate::scope::{Content, Scope};
 
 /// Decoding a part takes up to 32 MiB, and all decoders together should leave three quarters of the memory free.
 const MEMORY_PER_DECODER: usize = 128 << 20;
@@ -40,12 +40,12 @@ pub struct SeriesCache {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
-    pub source: Source,
-    pub scope: Scope,
+    source: Source,
+    scope: Scope,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Source {
+enum Source {
     /// The part of a file that begins with this row group.
     Part(File, usize),
     Bunch(Arc<Bunch>),
@@ -56,6 +56,14 @@ pub(crate) enum Source {
 impl Key {
     pub fn of_part(segment: &Segment, part: &Part, scope: &Scope) -> Self {
         Self { source: Source::Part(segment.file.clone(), part.groups.start), scope: scope.clone() }
+    }
+
+    pub fn of_bunch(bunch: &Arc<Bunch>, scope: &Scope) -> Self {
+        Self { source: Source::Bunch(Arc::clone(bunch)), scope: scope.clone() }
+    }
+
+    pub fn of_packed(bunch: &Arc<Bunch>, scope: &Scope) -> Self {
+        Self { source: Source::Packed(Arc::clone(bunch)), scope: scope.whole() }
     }
 }
 
@@ -89,6 +97,8 @@ impl SeriesCache {
             bunched.others.iter().filter(|own| own.overlaps(range)).cloned().collect();
         // A bunch is decoded for all jobs and names, which can take as much as a part however little is wanted.
         let affords_bunches = budget.limits().memory_bytes >= MEMORY_PER_DECODER;
+        // A search of the whole store for one name is made for a message, and no panel will want the other names.
+        let may_pack = range != TimeRange::ALL || scope.names.is_none() || scope.content == Content::Samples;
         let mut missing = Vec::new();
         for bunch in &bunched.bunches {
             let wanted = bunch.overlapping(range).count();
@@ -96,15 +106,15 @@ impl SeriesCache {
                 continue;
             }
             budget.checkpoint().await?;
-            let is_packed =
-                || self.blocks.contains_key(&Key { source: Source::Packed(Arc::clone(bunch)), scope: scope.whole() });
-            if let Some(block) = self.get(&Key { source: Source::Bunch(Arc::clone(bunch)), scope: scope.clone() }).await
-            {
+            if let Some(block) = self.get(&Key::of_bunch(bunch, scope)).await {
                 usage.add(Counted::CacheHits, 1);
                 visit(&block)?;
-            } else if affords_bunches && (wanted == bunch.segments.len() || is_packed()) {
+            } else if affords_bunches && wanted == bunch.segments.len() {
                 let (loader, bunch, scope) = (loader.clone(), Arc::clone(bunch), scope.clone());
-                missing.push(Load(async move { loader.bunch(&bunch, &scope).await }.boxed()));
+                missing.push(Load(async move { loader.bunch(&bunch, &scope, may_pack).await }.boxed()));
+            } else if affords_bunches && let Some(block) = loader.known_bunch(bunch, scope).boxed().await? {
+                usage.add(Counted::CacheMisses, 1);
+                visit(&block)?;
             } else {
                 // A file outside the range is never read: it would cost time, and it may be damaged.
                 segments.extend(bunch.overlapping(range).cloned());
@@ -182,6 +192,10 @@ impl SeriesCache {
 
     pub(crate) async fn get(&self, key: &Key) -> Option<Arc<Block>> {
         self.blocks.get(key).await
+    }
+
+    pub(crate) async fn keep(&self, key: Key, block: Block) -> Arc<Block> {
+        self.blocks.get_with(key, async { Arc::new(block) }).await
     }
 
     /// Loads a block, or waits for the query that is already loading it.

@@ -16,6 +16,7 @@ use crate::block::Block;
 use crate::cache::SeriesCache;
 use crate::interner::{Interner, hash_text};
 use crate::scope::{Content, Scope};
+use crate::sightings;
 
 pub fn pack(chunks: &[Arc<Chunk>]) -> Vec<u8> {
     let (mut numbers, mut bytes) = (foldhash::HashMap::<&str, u32>::default(), vec![0; 4]);
@@ -66,10 +67,11 @@ pub(crate) fn unpack_scope(mut bytes: &[u8], scope: &Scope, interner: &Interner)
         let (series, is_new) = interner.intern(identity.map(|text| text.0))?;
         if scope.wants_labels(&series) {
             series_bytes += if is_new { series.heap_bytes() } else { 0 };
-            chunks.push(Arc::new(match scope.content {
-                Content::Span => Chunk::listed(series, packed.first, packed.last),
-                _ => packed.unpack(series),
-            }));
+            let chunk = packed.unpack(Arc::clone(&series));
+            match scope.content {
+                Content::Span => chunks.extend(sightings::listed(series, sightings::of_chunk(&chunk))),
+                _ => chunks.push(Arc::new(chunk)),
+            }
         }
     }
     Some(Block { series_bytes, ..Block::of_samples(chunks) })

@@ -37,7 +37,7 @@ pub struct Scope {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Content {
     Samples,
-    /// Only the first and last time.
+    /// Only when it was seen.
     Span,
     Steps,
     Requests,

@@ -32,7 +32,7 @@ const EASY_TIME: Duration = Duration::from_millis(2500);
 const EASY_BYTES: usize = 16 << 20;
 
 /// If even this is refused, size is not the trouble.
-const NARROWEST_MS: i64 = 1000;
+pub const NARROWEST_MS: i64 = 1000;
 
 /// A range wider than this may be mostly empty, as that of `lifetime` is.
 const WIDE_MS: i64 = 2 * 86_400_000;

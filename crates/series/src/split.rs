@@ -15,6 +15,7 @@ use crate::batch::{Batch, Text};
 use crate::block::Block;
 use crate::interner::{Interner, hash_text};
 use crate::scope::{Content, Scope};
+use crate::sightings;
 
 /// Up to this many possible codes, the table is an array.
 const DIRECT_CODES: u64 = 1 << 17;
@@ -73,6 +74,7 @@ pub struct Splitter<'a> {
     /// From the ids of the identity columns to a position in `series` and `samples`.
     positions: HashMap<[u32; 6], u32>,
     series: Vec<Arc<Series>>,
+    /// For a listing, the times are the ends of spans.
     samples: Vec<Samples>,
     /// The memory of the series that the interner did not know.
     series_bytes: usize,
@@ -94,8 +96,9 @@ impl<'a> Splitter<'a> {
             if own.len() == 0 {
                 continue;
             } else if self.scope.content != Content::Samples {
-                let span = times.chain(samples.times.iter().copied()).minmax().into_option();
-                samples.times = span.map_or_else(Vec::new, |(first, last)| vec![first, last]);
+                let earlier = samples.times.len();
+                samples.times.extend(sightings::joined(times.map(|time| (time, time))).flat_map(<[i64; 2]>::from));
+                self.sample_bytes += (samples.times.len() - earlier) / 2 * size_of::<Chunk>();
                 continue;
             } else if series.sample_type.is_occurrence() {
                 if batch.deliveries.is_empty() {
@@ -176,11 +179,13 @@ impl<'a> Splitter<'a> {
     }
 
     pub fn finish(self) -> Block {
-        let finish = |(series, samples): (_, Samples)| match samples.times.as_slice() {
-            &[first, last] if self.scope.content == Content::Span => Some(Chunk::listed(series, first, last)),
-            _ => samples.into_chunk(series),
-        };
-        let chunks = self.series.into_iter().zip(self.samples).filter_map(finish).map(Arc::new).collect();
+        let mut chunks = Vec::with_capacity(self.series.len());
+        for (series, samples) in self.series.into_iter().zip(self.samples) {
+            match self.scope.content {
+                Content::Span => chunks.extend(sightings::listed(series, samples.times.into_iter().tuples())),
+                _ => chunks.extend(samples.into_chunk(series).map(Arc::new)),
+            }
+        }
         Block { series_bytes: self.series_bytes, ..Block::of_samples(chunks) }
     }
 }

@@ -1,10 +1,11 @@
 //! Finds the file behind a decoding error that names none, as DataFusion's do.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use finelog_model::error::{Error, ErrorKind, Result};
 use finelog_model::limits::cores;
+use finelog_model::sync::lock;
 use finelog_store::{FileReader, explain_parquet};
 use futures::TryStreamExt;
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
@@ -36,7 +37,7 @@ impl RecentFiles {
     }
 
     fn lock(&self) -> MutexGuard<'_, VecDeque<FileReader>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -23,6 +23,6 @@ mod workers;
 
 pub use rows::Rows;
 pub use runner::{Execution, SqlJob, SqlRunner};
-pub use text::{Expansion, MACROS, Macro, Macros, Statement, Views};
+pub use text::{Expansion, MACROS, Macros, Statement, Views};
 pub use vocabulary::Vocabulary;
 pub use workers::{WorkerServer, WorkerServerSettings, WorkerSettings};

@@ -1,11 +1,12 @@
 //! Charges the memory that DataFusion's operators reserve to the request's budget.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 use finelog_model::budget::{Budget, Reservation};
 use finelog_model::error::Error;
+use finelog_model::sync::lock;
 
 /// An aggregate's table grows by doubling, holds both sizes meanwhile, and asks for the memory only afterwards. So one
 /// that holds 100 MiB may take 300 MiB before it can be refused.
@@ -51,7 +52,7 @@ impl BudgetPool {
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.held)
     }
 }
 

@@ -177,10 +177,10 @@ impl Folder for Bucket {
         Ok(Arc::new(self.contents(folder, is_parquet).await?.into()))
     }
 
-    /// Both services ask the same permission for an object's headers as for its bytes.
+    /// It asks for one byte, since S3 gives an object's headers even to those who may not decrypt it.
     async fn can_read(&self, file: &File) -> bool {
         let Ok(key) = self.key(&file.path) else { return false };
-        self.client.head(&key).await.is_ok()
+        self.client.get_range(&key, 0..1).await.is_ok()
     }
 
     async fn as_file(&self) -> Result<Option<File>> {

@@ -3,12 +3,13 @@
 //! Each description is kept as soon as it is made, so a listing that is cancelled leaves less for the next one to do.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::{Schema, SchemaRef};
 use finelog_model::budget::Budget;
 use finelog_model::error::Result;
+use finelog_model::sync::lock;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
@@ -35,7 +36,7 @@ pub struct Schemas(Arc<Mutex<HashSet<SchemaRef>>>);
 
 impl Schemas {
     pub fn share(&self, schema: &Schema) -> SchemaRef {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.0);
         known.get(schema).cloned().unwrap_or_else(|| {
             let shared = Arc::new(schema.clone());
             known.insert(Arc::clone(&shared));
@@ -177,7 +178,7 @@ impl Describer<'_> {
 
     async fn known(&self) -> OwnedMutexGuard<Known> {
         let tables = &self.store.descriptions.tables;
-        let known = Arc::clone(tables.lock().unwrap_or_else(PoisonError::into_inner).entry(self.key()).or_default());
+        let known = Arc::clone(lock(tables).entry(self.key()).or_default());
         known.lock_owned().await
     }
 

@@ -9,12 +9,13 @@ use std::io::{self, ErrorKind as IoKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use finelog_model::error::{Error, Result};
+use finelog_model::sync::lock;
 use tokio::sync::Semaphore;
 
 use super::disk_listing::{Lister, explain, read_entries, version};
@@ -88,10 +89,6 @@ impl Disk {
         };
         tokio::task::spawn_blocking(work).await?
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `path` without links or `..`. Its last parts need not exist yet.

@@ -42,7 +42,7 @@ pub use access::{Access, Redactor};
 pub use allowed::Allowed;
 pub use descriptor::{Descriptor, TableKind};
 pub use directory::parse_segment_name;
-pub use disk_cache::{DiskCache, DiskCacheSettings};
+pub use disk_cache::DiskCacheSettings;
 pub use folder_columns::FolderColumn;
 pub use footer::Footer;
 pub use http::build_trusting;

@@ -1,6 +1,6 @@
 //! A client for the two read calls of a Finelog server: `Query` and `ListNamespaces`.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -10,6 +10,7 @@ use bytes::{Bytes, BytesMut};
 use finelog_model::budget::{Budget, Counted, Reservation};
 use finelog_model::error::{Error, ErrorKind, Result};
 use finelog_model::quote::identifier;
+use finelog_model::sync::lock;
 use itertools::Itertools;
 use prost::Message;
 use reqwest::StatusCode;
@@ -204,7 +205,7 @@ impl ServerClient {
 
     /// The tables as they were a few seconds ago. Until vLLM's own has rows, they are asked for each time.
     pub(super) async fn recent_tables(&self) -> Result<Arc<[Namespace]>> {
-        let recent = || self.recent_tables.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = || lock(&self.recent_tables);
         let known = recent().clone();
         if let Some((_, tables)) = known.filter(|(listed, _)| listed.elapsed() < TABLE_LIST_LIFE) {
             return Ok(tables);

@@ -1,12 +1,13 @@
 //! One request's view of a store.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use finelog_model::budget::Budget;
 use finelog_model::error::{ErrorKind, Result};
 use finelog_model::label_sql::REQUESTS_VIEW;
 use finelog_model::notice::{Code, Notice};
+use finelog_model::sync::lock;
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 
@@ -109,7 +110,7 @@ impl Snapshot {
 
     /// Adds to [`Self::notices`].
     pub fn note(&self, notice: Notice) {
-        let mut left_out = self.left_out.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut left_out = lock(&self.left_out);
         if !left_out.contains(&notice) {
             left_out.push(notice);
         }
@@ -121,7 +122,7 @@ impl Snapshot {
         let listed = tables.values().filter_map(|cell| cell.get());
         let paths: BTreeSet<&str> = listed.flat_map(|table| table.unread.iter().map(String::as_str)).collect();
         let left_out = self.vllm_tables.get().into_iter().flat_map(|(_, notices)| notices.iter().cloned());
-        let noted = self.left_out.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let noted = lock(&self.left_out).clone();
         unread::notice(self.location(), &paths).into_iter().chain(left_out).chain(noted).collect()
     }
 
@@ -179,6 +180,6 @@ impl Snapshot {
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tables)
     }
 }

@@ -1,12 +1,13 @@
 //! Lists a store's tables, and keeps what it has learnt about their files for the next listing.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
 use finelog_model::label_sql::VIEWS;
+use finelog_model::sync::lock;
 use itertools::Itertools;
 
 use crate::catalog;
@@ -129,7 +130,7 @@ impl Store {
     }
 
     fn listings(&self) -> MutexGuard<'_, HashMap<Option<String>, Arc<LastListing>>> {
-        self.listings.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.listings)
     }
 
     /// Whether the table that was asked for by `name` holds telemetry, whatever its files look like.

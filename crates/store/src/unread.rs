@@ -1,9 +1,10 @@
 //! Finds the Parquet files in a source that belong to no table, so that an answer can say that it lacks them.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use finelog_model::notice::{Code, Notice};
+use finelog_model::sync::lock;
 
 use crate::directory::is_segment;
 use crate::file_names::{is_parquet, is_visible, may_hold_rows};
@@ -41,7 +42,7 @@ impl RootSearch {
     }
 
     fn tables(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

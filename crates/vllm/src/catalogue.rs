@@ -52,6 +52,9 @@ pub const HEARTBEAT: &str = "num_requests_running";
 /// The same gauge, from the log's status lines.
 pub const LOGGED_HEARTBEAT: &str = "log_num_requests_running";
 
+/// The collector's own gauge, which says whether a scrape succeeded.
+pub const SOURCE_AVAILABLE: &str = "prometheus_source_available";
+
 /// The families that Finelog's collector forwards by default.
 #[rustfmt::skip]
 pub const FORWARDED: &[Metric] = &[
@@ -119,7 +122,7 @@ const OTHERS: &[Metric] = &[
     metric("kv_offload_cpu_cache_usage_perc", Gauge, Ratio, "The share of the host's KV cache in use."),
     metric("kv_offload_cpu_cache_read_usage_perc", Gauge, Ratio, "The share of the host's KV cache being read."),
     metric("kv_offload_cpu_cache_write_usage_perc", Gauge, Ratio, "The share of the host's KV cache being written."),
-    unitless("prometheus_source_available", "1 if the collector's last scrape of the endpoint succeeded, else 0."),
+    unitless(SOURCE_AVAILABLE, "1 if the collector's last scrape of the endpoint succeeded, else 0."),
     metric("prometheus_stage_failures", Counter, Count("failures"), "Failures of the collector, by stage."),
     unitless("prometheus_dropped_samples", "Samples that the collector could not forward."),
 ];

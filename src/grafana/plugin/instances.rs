@@ -1,11 +1,12 @@
 //! Keeps one [`Datasource`] for each of Grafana's data sources. They share nothing.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use finelog_engine::{Datasource, saved};
 use finelog_model::error::{Error, Result};
+use finelog_model::sync::lock;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use grafana_plugin_sdk::pluginv2::PluginContext;
@@ -57,7 +58,7 @@ impl Instances {
             .ok_or_else(|| Error::invalid("the request names no data source"))?;
         let (json, secrets) = (settings.json_data, settings.decrypted_secure_json_data);
         let key = (organization, settings.id, settings.uid);
-        let mut instances = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut instances = lock(&self.0);
         // One that failed to open is tried again, since its cause may have been mended.
         instances.retain(|_, instance| {
             instance.used.elapsed() < IDLE_LIFE && !matches!(instance.opening.source.peek(), Some(Err(_)))

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::to_bytes;
@@ -13,6 +13,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response as HttpResponse};
 use axum::routing::post;
 use finelog_model::error::{Error, Result};
+use finelog_model::sync::lock;
 use flate2::read::MultiGzDecoder;
 use itertools::Itertools;
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
@@ -131,7 +132,7 @@ impl Receiver {
     }
 
     fn intake(&self) -> std::sync::MutexGuard<'_, Intake> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

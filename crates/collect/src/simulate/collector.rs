@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use finelog_vllm::catalogue::SOURCE_AVAILABLE;
 use finelog_vllm::nodes::NODE;
 use finelog_vllm::requests::{OBSERVER, REQUEST_ROW, SERVER};
 use finelog_vllm::settings::{self, Setting, Source};
@@ -220,7 +221,7 @@ fn settings_of(engine: &EngineSettings) -> Vec<Identity> {
 /// What the collector reports about itself.
 fn health(available: bool, failed_scrapes: f64, dropped_samples: usize) -> [Metric<'static>; 6] {
     [
-        gauge("prometheus_source_available", f64::from(available)),
+        gauge(SOURCE_AVAILABLE, f64::from(available)),
         counter("prometheus_stage_failures", failed_scrapes).with("stage", "scrape"),
         counter("prometheus_stage_failures", 0.0).with("stage", "process"),
         counter("prometheus_stage_failures", 0.0).with("stage", "publish"),

@@ -21,6 +21,7 @@ const METHOD: &str = "-- The serve's query and then the baseline's, on one step.
 -- of num_requests_running is at 0.";
 
 pub async fn run(context: &Context, query: &ChartQuery, range: TimeRange, step: Step) -> Result<Answer> {
+    finelog_metric::plan::metric_name(&query.selection)?;
     let sides = Sides::find(context, &query.selection.filters, query.baseline.as_deref(), range).await?;
     let of_side = |filters: &Vec<_>| MetricQuery {
         filters: filters.clone(),

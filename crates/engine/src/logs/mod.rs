@@ -72,10 +72,11 @@ async fn lines(context: &Context, log: &Log, filter: &LineFilter, query: &LogsQu
     };
     let mut notices = Vec::new();
     if has_more {
-        let text = format!(
-            "These are the {which} {} lines, and there are more: narrow the range, search, or raise the limit.",
-            lines.len()
-        );
+        let shown = match lines.len() {
+            1 => format!("This is the {which} line"),
+            count => format!("These are the {which} {count} lines"),
+        };
+        let text = format!("{shown}, and there are more: narrow the range, search, or raise the limit.");
         notices.push(Notice::new(Code::CutLog, text));
     }
     if lines.iter().any(|line| line.cut_chars > 0) {

@@ -8,11 +8,10 @@ use finelog_model::series::Series;
 use finelog_model::time::TimeRange;
 use finelog_promql::{Labels, NAME};
 use finelog_store::is_of_vllm;
-use finelog_vllm::catalogue;
+use finelog_vllm::catalogue::{self, SOURCE_AVAILABLE};
 use finelog_vllm::spelling::{self, PREFIXES};
 
-/// Says whether a scrape succeeded. To PromQL it is [`UP`].
-pub const AVAILABLE: &str = "prometheus_source_available";
+/// The name that [`SOURCE_AVAILABLE`] has in PromQL.
 pub const UP: &str = "up";
 
 /// The labels that say how a row was collected.
@@ -27,7 +26,7 @@ const ONLY_OURS: [&str; 2] = ["replica", "service"];
 /// The name under which a series is listed.
 pub fn listed_name(series: &Series) -> String {
     match series.name.as_str() {
-        AVAILABLE => UP.to_owned(),
+        SOURCE_AVAILABLE => UP.to_owned(),
         name if has_spellings(series) => format!("{}{name}", PREFIXES[0]),
         name => name.to_owned(),
     }
@@ -75,7 +74,7 @@ impl<'a> Matching<'a> {
     pub fn selector(&self, range: TimeRange) -> Selector {
         let names = self.spelt.as_ref().map(|spelt| {
             let canonical: BTreeSet<String> = spelt.iter().map(|(_, canonical)| canonical.clone()).collect();
-            let available = canonical.contains(UP).then(|| AVAILABLE.to_owned());
+            let available = canonical.contains(UP).then(|| SOURCE_AVAILABLE.to_owned());
             canonical.into_iter().chain(available).collect()
         });
         let is_plain = |key: &str| {

@@ -18,10 +18,9 @@ use finelog_model::read::{Selector, SeriesReader, StoredSeries};
 use finelog_model::series::Series;
 use finelog_model::time::{SCRAPE_SPREAD_MS, TimeRange, now_ms};
 use finelog_series::{Producer, gather};
-use finelog_vllm::catalogue::{HEARTBEAT, LOG_PREFIX};
+use finelog_vllm::catalogue::{HEARTBEAT, LOG_PREFIX, SOURCE_AVAILABLE};
 use finelog_vllm::settings;
 
-use super::naming::AVAILABLE;
 use crate::context::Context;
 
 /// How much later than another's one target's rows may arrive.
@@ -77,7 +76,7 @@ impl Witnesses {
     ) -> Result<(Self, Reservation)> {
         filters.retain(|filter| filter.key == "job_id");
         let (mut scrapes, mut lives) = (HashMap::<Target, StoredSeries>::new(), HashMap::<Job, Vec<Life>>::new());
-        let selector = Selector::new(Some([AVAILABLE, HEARTBEAT].map(String::from).into()), filters, scan);
+        let selector = Selector::new(Some([SOURCE_AVAILABLE, HEARTBEAT].map(String::from).into()), filters, scan);
         let selected = context.reader.select(&selector, &context.budget).await?;
         for stored in gather(selected.series, scan).into_iter().flat_map(Producer::into_members) {
             let Some((first, last)) = stored.span() else { continue };
@@ -87,7 +86,7 @@ impl Witnesses {
                 last,
             });
             // Only the collector's own row is there when a scrape fails.
-            let worth = |stored: &StoredSeries| (stored.series.name == AVAILABLE, stored.len());
+            let worth = |stored: &StoredSeries| (stored.series.name == SOURCE_AVAILABLE, stored.len());
             if scrapes.get(&target(&stored.series)).is_none_or(|known| worth(known) < worth(&stored)) {
                 scrapes.insert(target(&stored.series), stored);
             }

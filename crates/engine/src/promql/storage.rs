@@ -1,7 +1,7 @@
 //! Gives the evaluator a store's rows as the series that Prometheus would have made of the same scrapes.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use finelog_model::budget::{Budget, Reservation};
@@ -10,13 +10,15 @@ use finelog_model::labels::Filter;
 use finelog_model::notice::{Code, Notice};
 use finelog_model::read::{Selected, SeriesReader};
 use finelog_model::series::{SampleType, Series};
+use finelog_model::sync::lock;
 use finelog_model::time::{MAX_TIME_MS, SCRAPE_SPREAD_MS, TimeRange};
 use finelog_promql::{Bundle, Labels, NAME, Samples, Selection, Storage, Stored, Use};
 use finelog_series::{Producer, State, Track, Tracks, gather};
+use finelog_vllm::catalogue::SOURCE_AVAILABLE;
 use itertools::Itertools;
 
 use super::cadence;
-use super::naming::{self, AVAILABLE, Matching, UP};
+use super::naming::{self, Matching, UP};
 use super::staleness::{Witness, Witnesses};
 use crate::context::Context;
 
@@ -59,8 +61,7 @@ impl<'a> StoreSeries<'a> {
     }
 
     pub fn notices(&self) -> Vec<Notice> {
-        let Findings { short_window, skipped, cut } =
-            std::mem::take(&mut *self.findings.lock().unwrap_or_else(PoisonError::into_inner));
+        let Findings { short_window, skipped, cut } = std::mem::take(&mut *lock(&self.findings));
         let about = |code, text: &str, names: BTreeSet<String>| {
             (!names.is_empty()).then(|| Notice::new(code, text).naming(names))
         };
@@ -104,7 +105,7 @@ impl Storage for StoreSeries<'_> {
         if let Use::Pairs(window) = selection.used
             && let Some(apart) = cadence::of(&selected.series).filter(|apart| cadence::is_too_short(window, *apart))
         {
-            let shortest = &mut self.findings.lock().unwrap_or_else(PoisonError::into_inner).short_window;
+            let shortest = &mut lock(&self.findings).short_window;
             *shortest = shortest.iter().copied().chain([(window, apart)]).min();
         }
         // A running total of amounts counts from the first of them, so that it does not depend on the range.
@@ -123,9 +124,9 @@ impl Storage for StoreSeries<'_> {
         }
         let with_own_up = selected.series.iter().filter(|stored| stored.series.name == UP);
         let with_own_up: BTreeSet<String> = with_own_up.map(|stored| stored.series.resource_json.clone()).collect();
-        selected
-            .series
-            .retain(|stored| stored.series.name != AVAILABLE || !with_own_up.contains(&stored.series.resource_json));
+        selected.series.retain(|stored| {
+            stored.series.name != SOURCE_AVAILABLE || !with_own_up.contains(&stored.series.resource_json)
+        });
 
         let mut witnesses = None;
         if selection.used == Use::Latest && !selected.series.is_empty() {
@@ -201,7 +202,7 @@ impl Selectees {
     fn drop_incomplete_scrapes(&self, track: &mut Track) {
         let in_range = &track.states[track.within(self.range)];
         if in_range.contains(&State::Skipped) {
-            let mut findings = self.findings.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut findings = lock(&self.findings);
             let is_cut = track.states.iter().all_equal();
             if is_cut { &mut findings.cut } else { &mut findings.skipped }.insert(track.series.shown());
         }

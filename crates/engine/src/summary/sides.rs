@@ -64,6 +64,13 @@ impl Sides {
                 }
                 Some(_) => {}
             }
+            if let Some(job) =
+                baseline.filter(|job| jobs.as_ref().is_some_and(|own| own.len() > 1 && own.contains(*job)))
+            {
+                let text =
+                    format!("The serve's numbers include those of its baseline {job}. Filter on the serve's job_id.");
+                notices.push(Notice::new(Code::Uneven, text));
+            }
             all.push(Side { role, name, filters, presence });
         }
         Ok(Self { all, notices })

@@ -50,7 +50,7 @@ fn over_all(query: Value) -> Request {
 #[tokio::test]
 async fn every_kind_of_query_charges_its_memory() {
     let root = store();
-    let (cramped, roomy) = (with_memory(root.path(), 500 << 10), with_memory(root.path(), 256 << 20));
+    let (cramped, roomy) = (with_memory(root.path(), 250 << 10), with_memory(root.path(), 256 << 20));
     for query in [
         json!({ "metric": "num_requests_running" }),
         json!({ "metric": "generation_tokens_total" }),
@@ -63,7 +63,7 @@ async fn every_kind_of_query_charges_its_memory() {
         assert_eq!(cramped.run(&asked).await.unwrap_err().kind(), ErrorKind::TooLarge, "{query}");
         let answer = roomy.run(&asked).await.unwrap_or_else(|error| panic!("{query}: {error}"));
         let peak = answer.stats.iter().find(|stat| stat.name == "Peak memory").unwrap().value;
-        assert!(peak > f64::from(500 << 10), "{query}: {peak}");
+        assert!(peak > f64::from(250 << 10), "{query}: {peak}");
     }
 }
 

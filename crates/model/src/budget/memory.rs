@@ -6,9 +6,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 
 /// The memory of one data source's running requests. It never grants more than its limit.
 #[derive(Debug)]
@@ -44,10 +45,6 @@ pub struct Reservation {
     account: Arc<Account>,
     bytes: usize,
     claims: Vec<(Arc<SharedBytes>, usize)>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl MemoryPool {

@@ -13,8 +13,8 @@ use crate::series::Series;
 /// A chunk that is still bytes, and so has cost nothing to read yet.
 #[derive(Debug, Clone, Copy)]
 pub struct PackedChunk<'a> {
-    pub first: i64,
-    pub last: i64,
+    first: i64,
+    last: i64,
     /// The size of one item, the items, and what they count from.
     lists: [(u8, &'a [u8], u32); 3],
 }

@@ -64,6 +64,11 @@ pub struct Sighting {
     pub last: i64,
 }
 
+impl Sighting {
+    /// In files, a longer pause between samples ends a sighting. From a server, its ends are within the range instead.
+    pub const LONGEST_PAUSE_MS: i64 = 300_000;
+}
+
 impl Selector {
     /// Selects from the table that holds vLLM's rows.
     pub fn new(names: Option<BTreeSet<String>>, filters: Vec<Filter>, range: TimeRange) -> Self {

@@ -26,6 +26,7 @@ use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
 use finelog_model::limits::cores;
 use finelog_model::notice::{Code, Notice};
+use finelog_model::sync::lock;
 pub use fold::Fold;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -201,7 +202,7 @@ impl Evaluator {
     }
 
     fn note(&self, notice: Notice) {
-        let mut notices = self.notices.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut notices = lock(&self.notices);
         if notices.iter().filter(|known| known.code == notice.code).count() < MAX_NOTICES && !notices.contains(&notice)
         {
             notices.push(notice);

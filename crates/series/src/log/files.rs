@@ -1,9 +1,10 @@
 //! Answers from the log's files, several at a time.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use finelog_model::budget::{Budget, Counted};
 use finelog_model::error::Result;
+use finelog_model::sync::lock;
 use finelog_model::time::{Step, TimeRange};
 use finelog_store::Segment;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -98,7 +99,7 @@ pub async fn fill(page: &mut Page, log: &Log, filter: &LineFilter, budget: &Budg
     let read = |log: Log, segment: Arc<Segment>| {
         let (filter, budget, shared) = (filter.clone(), budget.clone(), Arc::clone(&shared));
         async move {
-            let page = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+            let page = || lock(&shared);
             let open = |(first, last)| page().open(filter.range).filter(|range| range.overlaps(first, last));
             if open(times(&segment)).is_none() {
                 return Ok(());
@@ -135,7 +136,7 @@ pub async fn fill(page: &mut Page, log: &Log, filter: &LineFilter, budget: &Budg
     for segments in [segments, later] {
         each(log, segments, &read).try_collect::<()>().await?;
     }
-    std::mem::swap(page, &mut shared.lock().unwrap_or_else(PoisonError::into_inner));
+    std::mem::swap(page, &mut lock(&shared));
     Ok(())
 }
 

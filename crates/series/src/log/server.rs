@@ -21,9 +21,7 @@ use super::files::add_span;
 use super::parsed::{Parsed, Parser, Wanted};
 use super::scan::Line;
 use super::{LineFilter, MAX_SHOWN_CHARS, Page, Position, ShownLine, Stream, Streams, Volume};
-
-/// If even this is refused, size is not the trouble.
-const NARROWEST_MS: i64 = 1000;
+use crate::server::NARROWEST_MS;
 
 /// Writes SQL for a log that may lack some columns.
 pub struct Sql<'a>(&'a Table);

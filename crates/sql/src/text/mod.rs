@@ -9,5 +9,5 @@ mod statement;
 mod tokens;
 
 pub use expand::{Expansion, Views};
-pub use macros::{MACROS, Macro, Macros};
+pub use macros::{MACROS, Macros};
 pub use statement::{Statement, parse_one};

@@ -1,12 +1,13 @@
 //! Finds the workers that answer, runs a query on them, and retries when one is lost.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use datafusion_distributed::GetWorkerInfoRequest;
 use finelog_model::budget::Budget;
 use finelog_model::error::{Error, Result};
+use finelog_model::sync::lock;
 use finelog_store::Location;
 use futures::future::{BoxFuture, join_all};
 use itertools::Itertools;
@@ -113,7 +114,7 @@ impl Workers {
             let reasons = lost.iter().map(|(_, error)| error).join("; ");
             return Err(Error::source(format!("no worker answers: {reasons}")));
         }
-        let mut absent = self.absent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut absent = lock(&self.absent);
         for address in &present {
             if absent.remove(address) {
                 tracing::info!("worker {} is back", show(address));

@@ -15,8 +15,9 @@ pub fn milliseconds(seconds: f64) -> String {
     format!("{} ms", amount(seconds * 1000.0))
 }
 
+/// A time that would be rounded to no seconds at all is given in milliseconds.
 pub fn seconds(seconds: f64) -> String {
-    format!("{} s", amount(seconds))
+    if seconds > 0.0 && seconds < 0.05 { milliseconds(seconds) } else { format!("{} s", amount(seconds)) }
 }
 
 /// Writes a whole number. From five digits up it has commas, so shorter ones can be copied into a flag.
