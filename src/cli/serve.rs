@@ -86,7 +86,8 @@ async fn describe(source: &Datasource, location: &str) -> Result<String> {
     match source.check_health().await {
         Ok(contents) => Ok(contents),
         Err(error)
-            if matches!(error.kind(), ErrorKind::Limit | ErrorKind::TooLarge | ErrorKind::Timeout) || Path::new(location).is_dir() =>
+            if matches!(error.kind(), ErrorKind::Limit | ErrorKind::TooLarge | ErrorKind::Timeout)
+                || Path::new(location).is_dir() =>
         {
             Ok(format!("warning: {error}"))
         }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use finelog_model::budget::{Budget, Reservation};
-use finelog_model::chunk::{Chunk, Lineup, RegularScrapes, Samples};
+use finelog_model::chunk::{Chunk, Lineup, RegularScrapes};
 use finelog_model::error::Result;
 use finelog_model::read::StoredSeries;
 use finelog_model::series::Series;
@@ -83,15 +83,9 @@ fn lineup<'a>(chunks: &[&'a Chunk], budget: &Budget) -> Result<Cow<'a, Lineup>> 
     if let Some(known) = chunks[0].lineup.get().filter(|known| known.chunks == ids) {
         return Ok(Cow::Borrowed(known));
     }
-    let samples: usize = chunks.iter().map(|chunk| chunk.positions().len()).sum();
-    let _memory = budget.reserve(samples * size_of::<(i64, f64)>())?;
-    let unpack = |chunk: &&Chunk| {
-        let mut samples = Samples::default();
-        chunk.append_times(chunk.positions(), &mut samples.times);
-        chunk.append_values(chunk.positions(), &mut samples.values);
-        (Arc::clone(&chunk.series), samples)
-    };
-    let scrapes = scrape::regular(chunks.iter().map(unpack).collect()).map(|(times, falls)| RegularScrapes {
+    // Four lists of offsets, and one of times.
+    let _memory = budget.reserve(chunks[0].positions().len() * size_of::<([i32; 4], i64)>())?;
+    let scrapes = scrape::regular(chunks).map(|(times, falls)| RegularScrapes {
         leads: times.iter().enumerate().map(|(position, start)| (chunks[0].time(position) - start) as u16).collect(),
         falls: falls.into_iter().sorted_unstable().dedup().collect(),
     });

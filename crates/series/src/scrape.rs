@@ -13,7 +13,7 @@
 use std::sync::Arc;
 
 use finelog_model::budget::Budget;
-use finelog_model::chunk::Samples;
+use finelog_model::chunk::{self, Chunk, Samples};
 use finelog_model::error::Result;
 use finelog_model::series::Series;
 use finelog_model::time::SCRAPE_SPREAD_MS;
@@ -32,19 +32,58 @@ pub(crate) fn tells_resets(series: &Series, components: usize) -> bool {
     components == 1 || !series.name.ends_with("_sum")
 }
 
-/// The times of regular scrapes, and the positions of those at which a component fell.
-pub(crate) fn regular(members: Vec<(Arc<Series>, Samples)>) -> Option<(Vec<i64>, Vec<usize>)> {
-    let components = components(members);
-    Some((regular_scrapes(&components)?, falls(&components)))
+/// Like [`regular_scrapes`] and [`falls`], for one chunk of each component. It unpacks no values.
+pub(crate) fn regular(chunks: &[&Chunk]) -> Option<(Vec<i64>, Vec<usize>)> {
+    let (first, rest) = chunks.split_first()?;
+    let (mut reference, mut own) = (Vec::new(), Vec::new());
+    let reference = first.offsets(&mut reference)?;
+    let mut spreads = Spreads::new(reference.len());
+    for other in rest {
+        let lag = other.first.checked_sub(first.first).filter(|lag| lag.abs() <= SCRAPE_SPREAD_MS)? as i32;
+        let offsets = other.offsets(&mut own).filter(|offsets| offsets.len() == reference.len())?;
+        spreads.add(offsets.iter().zip(reference).map(|(own, reference)| own - reference + lag));
+    }
+    let times = spreads.starts(reference.iter().map(|offset| first.first + i64::from(*offset)))?;
+    let telling = chunks.iter().filter(|chunk| tells_resets(&chunk.series, chunks.len()));
+    has_top_bucket(chunks.iter().map(|chunk| &chunk.series))
+        .then(|| (times, telling.flat_map(|chunk| chunk.falls()).collect()))
 }
 
-fn components(members: Vec<(Arc<Series>, Samples)>) -> Vec<Component> {
-    members.into_iter().map(|(series, Samples { times, values, .. })| Component { series, times, values }).collect()
+/// How far each scrape's earliest and latest rows lie from that of the first component.
+///
+/// Such small numbers let the processor compare many rows at once.
+struct Spreads {
+    early: Vec<i32>,
+    late: Vec<i32>,
+}
+
+impl Spreads {
+    fn new(scrapes: usize) -> Self {
+        Self { early: vec![0; scrapes], late: vec![0; scrapes] }
+    }
+
+    fn add(&mut self, lags: impl Iterator<Item = i32>) {
+        for ((early, late), lag) in self.early.iter_mut().zip(&mut self.late).zip(lags) {
+            (*early, *late) = (lag.min(*early), lag.max(*late));
+        }
+    }
+
+    /// When the scrapes began, if all are short and well apart. `times` are the first component's.
+    fn starts(self, times: impl Iterator<Item = i64>) -> Option<Vec<i64>> {
+        let mut previous_end = i64::MIN;
+        let scrape = |(time, early, late): (i64, i32, i32)| {
+            let (start, end) = (time + i64::from(early), time + i64::from(late));
+            let apart = start - SCRAPE_SPREAD_MS > std::mem::replace(&mut previous_end, end);
+            (apart && end - start <= SCRAPE_SPREAD_MS).then_some(start)
+        };
+        itertools::izip!(times, self.early, self.late).map(scrape).collect()
+    }
 }
 
 /// A track for each component of one histogram, in the order given.
 pub fn tracks(members: Vec<(Arc<Series>, Samples)>, budget: &Budget) -> Result<Vec<Track>> {
-    let components = components(members);
+    let component = |(series, Samples { times, values, .. })| Component { series, times, values };
+    let components = members.into_iter().map(component).collect_vec();
     if let Some(times) = regular_scrapes(&components) {
         return Ok(regular_tracks(components, times));
     }
@@ -55,45 +94,30 @@ pub fn tracks(members: Vec<(Arc<Series>, Samples)>, budget: &Budget) -> Result<V
 }
 
 /// Buckets are of no use without the one that holds everything.
-fn has_top_bucket<'a>(components: impl Iterator<Item = &'a Component>) -> bool {
-    components.filter_map(|component| component.series.le).reduce(f64::max).is_none_or(|top| top == f64::INFINITY)
+fn has_top_bucket<'a>(components: impl Iterator<Item = &'a Arc<Series>>) -> bool {
+    components.filter_map(|series| series.le).reduce(f64::max).is_none_or(|top| top == f64::INFINITY)
 }
 
 /// The scrapes' times, in the usual case that all are whole and well apart.
 fn regular_scrapes(components: &[Component]) -> Option<Vec<i64>> {
     let (first, rest) = components.split_first()?;
-    if rest.iter().any(|other| other.times.len() != first.times.len()) || !has_top_bucket(components.iter()) {
+    let series = components.iter().map(|component| &component.series);
+    if rest.iter().any(|other| other.times.len() != first.times.len()) || !has_top_bucket(series) {
         return None;
     }
-    // Small offsets from one component's times let the processor compare many rows at once.
-    let (mut early, mut late) = (vec![0_i32; first.times.len()], vec![0_i32; first.times.len()]);
-    let mut overflow = 0;
+    let (mut spreads, mut overflow) = (Spreads::new(first.times.len()), 0);
     for other in rest {
-        for (early, late, time, reference) in itertools::izip!(&mut early, &mut late, &other.times, &first.times) {
-            let offset = time - reference;
-            overflow |= (offset + (1 << 30)) >> 31;
-            (*early, *late) = ((offset as i32).min(*early), (offset as i32).max(*late));
-        }
+        let lags = other.times.iter().zip(&first.times).map(|(time, reference)| time - reference);
+        overflow |= lags.clone().fold(0, |overflow, lag| overflow | ((lag + (1 << 30)) >> 31));
+        spreads.add(lags.map(|lag| lag as i32));
     }
-    let mut previous_end = i64::MIN;
-    let scrape = |(time, early, late): (&i64, i32, i32)| {
-        let (start, end) = (time + i64::from(early), time + i64::from(late));
-        let apart = start - SCRAPE_SPREAD_MS > std::mem::replace(&mut previous_end, end);
-        (overflow == 0 && apart && end - start <= SCRAPE_SPREAD_MS).then_some(start)
-    };
-    itertools::izip!(&first.times, early, late).map(scrape).collect()
+    spreads.starts(first.times.iter().copied()).filter(|_| overflow == 0)
 }
 
 /// The positions of the regular scrapes at which a component fell, in no order.
 fn falls(components: &[Component]) -> Vec<usize> {
-    let mut falls = Vec::new();
-    for Component { values, .. } in components.iter().filter(|each| tells_resets(&each.series, components.len())) {
-        let pairs = || values.iter().zip(values.iter().skip(1));
-        if pairs().fold(false, |fell, (before, after)| fell | (after < before)) {
-            falls.extend(pairs().positions(|(before, after)| after < before).map(|position| position + 1));
-        }
-    }
-    falls
+    let telling = components.iter().filter(|each| tells_resets(&each.series, components.len()));
+    telling.flat_map(|component| chunk::falls(&component.values)).collect()
 }
 
 fn regular_tracks(components: Vec<Component>, times: Vec<i64>) -> Vec<Track> {
@@ -145,7 +169,8 @@ fn irregular_tracks(components: Vec<Component>) -> Vec<Track> {
         for row in life.iter().flat_map(|(scrape, _)| *scrape) {
             shown[row.component] = true;
         }
-        let layout = || components.iter().zip(&shown).filter(|(_, shown)| **shown).map(|(component, _)| component);
+        let layout =
+            || components.iter().zip(&shown).filter(|(_, shown)| **shown).map(|(component, _)| &component.series);
         let (size, usable) = (layout().count(), has_top_bucket(layout()));
         let mut last_whole: Vec<Option<f64>> = vec![None; components.len()];
         for (scrape, _) in life {

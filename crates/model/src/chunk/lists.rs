@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 /// All but `Whole` count from the chunk's first time, which the methods are given.
 #[derive(Debug)]
 pub enum Times {
@@ -86,6 +88,22 @@ impl Times {
             Self::Whole(times) => all.extend_from_slice(&times[positions]),
         }
     }
+
+    /// Adds the milliseconds from `first` to each time. They must fit.
+    pub fn append_offsets(&self, first: i64, all: &mut Vec<i32>) {
+        match self {
+            Self::Steady { period, errors } => {
+                let (period, mut next) = (*period as i32, 0_i32);
+                all.extend(errors.iter().map(move |&error| {
+                    let beat = next;
+                    next = beat.wrapping_add(period);
+                    beat + i32::from(error)
+                }));
+            }
+            Self::Offsets(offsets) => all.extend(offsets.iter().map(|&offset| offset as i32)),
+            Self::Whole(times) => all.extend(times.iter().map(|time| (time - first) as i32)),
+        }
+    }
 }
 
 impl Values {
@@ -127,6 +145,24 @@ impl Values {
             Self::Floats(values) => all.extend_from_slice(&values[positions]),
         }
     }
+
+    pub fn falls(&self) -> Vec<usize> {
+        match self {
+            Self::CloseCounts { excess, .. } => falls(excess),
+            Self::Counts(counts) => falls(counts),
+            Self::Floats(values) => falls(values),
+        }
+    }
+}
+
+/// The positions of the values that are lower than the one before.
+pub fn falls<T: PartialOrd>(values: &[T]) -> Vec<usize> {
+    let pairs = || values.iter().zip(values.get(1..).unwrap_or_default());
+    // Mostly there is none, and the processor can tell that of many at once.
+    if !pairs().fold(false, |fell, (before, after)| fell | (after < before)) {
+        return Vec::new();
+    }
+    pairs().positions(|(before, after)| after < before).map(|position| position + 1).collect()
 }
 
 #[cfg(test)]
@@ -156,6 +192,11 @@ mod tests {
             packed.append_to(first, start..times.len(), &mut rest);
             assert_eq!(rest, times[start..]);
             assert_eq!((0..packed.len()).map(|position| packed.get(first, position)).collect::<Vec<_>>(), times);
+            if times[times.len() - 1].checked_sub(first).is_some_and(|length| length < 1 << 31) {
+                let mut offsets = Vec::new();
+                packed.append_offsets(first, &mut offsets);
+                assert_eq!(offsets.iter().map(|offset| first + i64::from(*offset)).collect_vec(), times);
+            }
             sizes.insert(packed.heap_bytes() / times.len());
         }
         assert_eq!(Vec::from_iter(sizes), [2, 4, 8]);
@@ -175,6 +216,7 @@ mod tests {
             let (packed, mut all) = (Values::new(values.into()), Vec::new());
             packed.append_to(0..2, &mut all);
             assert_eq!((&all[..], [packed.get(0), packed.get(1)]), (&values[..], values));
+            assert_eq!(packed.falls(), Vec::from_iter((values[1] < values[0]).then_some(1)));
             assert_eq!(packed.heap_bytes(), 2 * size);
         }
     }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use bytes::PackedChunk;
+pub use lists::falls;
 
 use self::lists::{Times, Values};
 use crate::series::Series;
@@ -193,6 +194,19 @@ impl Chunk {
 
     pub fn append_times(&self, positions: Range<usize>, all: &mut Vec<i64>) {
         self.times.append_to(self.first, positions, all);
+    }
+
+    /// Replaces `offsets` with the milliseconds from the first sample to each. `None` if it is longer than 12 days.
+    pub fn offsets<'a>(&self, offsets: &'a mut Vec<i32>) -> Option<&'a [i32]> {
+        self.last.checked_sub(self.first).filter(|length| *length < 1 << 30)?;
+        offsets.clear();
+        self.times.append_offsets(self.first, offsets);
+        Some(offsets)
+    }
+
+    /// The positions of the samples that are lower than the one before.
+    pub fn falls(&self) -> Vec<usize> {
+        self.values.falls()
     }
 
     pub fn append_values(&self, positions: Range<usize>, all: &mut Vec<f64>) {
