@@ -18,7 +18,7 @@ PYTHON_BIN = "$$(tests/e2e/install)/bin"
 # Copies a built program into place in one step, since the old one may be running.
 install = mkdir -p $(dir $(2)) && cp "$(CARGO_TARGET_DIR)/$(1)/gpx_finelog" $(2).new && mv $(2).new $(2)
 
-.PHONY: build backend release-backend quick frontend demo test e2e e2e-quick lint format generate bench compare package clean
+.PHONY: build backend release-backend quick frontend demo tools test e2e e2e-quick lint format generate bench compare package clean
 .NOTPARALLEL:
 
 build: backend frontend
@@ -46,6 +46,15 @@ $(NODE_MODULES): frontend/package-lock.json
 demo: build
 	scripts/demo $(BINARY)
 
+# Installs and compiles what the tests and the linters need beside Rust. They would do that themselves, one after another.
+tools: $(NODE_MODULES)
+	$(NPM) run install:oldest
+	scripts/install-chromium
+	tests/e2e/install
+	tests/e2e/install-minio
+	go -C tests/host vet ./...
+	go -C tests/host test -c -o /dev/null .
+
 test: $(NODE_MODULES)
 	cargo test --locked
 	$(NPM) test
@@ -68,7 +77,7 @@ e2e-quick: quick
 
 lint: $(NODE_MODULES)
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/clippy cargo build --locked --all-targets
 	scripts/check-builds
 	$(NPM) run lint
 	$(NPM) run typecheck
