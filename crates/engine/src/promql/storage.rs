@@ -94,6 +94,29 @@ impl<'a> StoreSeries<'a> {
         }
         reader.select(&selector, budget).await
     }
+
+    /// A running total of amounts counts from the first of them, so that it does not depend on the range. If `selected` has
+    /// any, this reads the earlier ones too, and gives the wider scan and what pays for it.
+    async fn with_all_amounts(
+        &self,
+        selected: &mut Selected,
+        matching: &Matching<'_>,
+        scan: TimeRange,
+    ) -> Result<Option<(TimeRange, Reservation)>> {
+        let is_amount = |series: &Series| series.sample_type == SampleType::Delta;
+        let amounts = selected.series.iter().map(|stored| &stored.series).filter(|series| is_amount(series));
+        let names: BTreeSet<String> =
+            amounts.filter(|series| matching.name(series).is_some()).map(|series| series.name.clone()).collect();
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let mut selector = matching.selector(scan.widened(2 * MAX_TIME_MS, 0));
+        selector.names = Some(names);
+        let whole = self.context.reader.select(&selector, &self.context.budget).await?;
+        selected.series.retain(|stored| !is_amount(&stored.series));
+        selected.series.extend(whole.series.into_iter().filter(|stored| is_amount(&stored.series)));
+        Ok(Some((selector.range, whole.memory)))
+    }
 }
 
 #[async_trait]
@@ -108,19 +131,9 @@ impl Storage for StoreSeries<'_> {
             let shortest = &mut lock(&self.findings).short_window;
             *shortest = shortest.iter().copied().chain([(window, apart)]).min();
         }
-        // A running total of amounts counts from the first of them, so that it does not depend on the range.
-        let is_amount = |series: &Series| series.sample_type == SampleType::Delta;
-        let amounts = selected.series.iter().map(|stored| &stored.series).filter(|series| is_amount(series));
-        let names: BTreeSet<String> =
-            amounts.filter(|series| matching.name(series).is_some()).map(|series| series.name.clone()).collect();
-        if !names.is_empty() {
-            scan = scan.widened(2 * MAX_TIME_MS, 0);
-            let mut selector = matching.selector(scan);
-            selector.names = Some(names);
-            let whole = self.context.reader.select(&selector, budget).await?;
-            selected.series.retain(|stored| !is_amount(&stored.series));
-            selected.series.extend(whole.series.into_iter().filter(|stored| is_amount(&stored.series)));
-            memory.push(whole.memory);
+        if let Some((whole, paid)) = self.with_all_amounts(&mut selected, &matching, scan).await? {
+            scan = whole;
+            memory.push(paid);
         }
         let with_own_up = selected.series.iter().filter(|stored| stored.series.name == UP);
         let with_own_up: BTreeSet<String> = with_own_up.map(|stored| stored.series.resource_json.clone()).collect();

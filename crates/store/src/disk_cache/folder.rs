@@ -1,4 +1,4 @@
-//! The cache's files: private to their owner, within a bound, and shared by processes. Every call here blocks.
+//! The cache's files: private to their owner, within a bound, and shared by processes. All calls here but one block.
 //!
 //! Readers take no lock. A writer holds a lock on the ledger, a file that counts the entries' bytes, while it makes room,
 //! writes a draft and renames it. Nothing is synced, since an entry that a crash has torn fails its checksum.
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 
 use super::DiskCacheSettings;
 use super::entry::is_entry;
+use crate::resident;
 
 /// The configured directory may hold other things, so only this folder in it is written to.
 pub const OWN_FOLDER: &str = "finelog-cache";
@@ -35,6 +36,8 @@ const USE_RESOLUTION: Duration = Duration::from_secs(60);
 pub struct Folder {
     directory: PathBuf,
     most_bytes: u64,
+    /// Whether it is on a local file system, once an entry has been found in it.
+    is_local: OnceLock<bool>,
 }
 
 impl std::fmt::Display for Folder {
@@ -45,7 +48,7 @@ impl std::fmt::Display for Folder {
 
 impl Folder {
     pub fn new(settings: &DiskCacheSettings) -> Self {
-        Self { directory: settings.directory.clone(), most_bytes: settings.bytes }
+        Self { directory: settings.directory.clone(), most_bytes: settings.bytes, is_local: OnceLock::new() }
     }
 
     /// The entry's file and its size, if there is one.
@@ -54,6 +57,18 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             outcome => outcome?,
         };
+        self.is_local.get_or_init(|| resident::suits(&self.directory));
+        self.take(file)
+    }
+
+    /// Like [`Self::open`], but it does not block, and fails where it would have to. The file must be our own.
+    pub fn open_resident(&self, name: &str) -> Option<(File, usize)> {
+        self.is_local.get().filter(|is_local| **is_local)?;
+        let file = resident::open(&self.directory.join(OWN_FOLDER).join(name)).ok()?;
+        mode_if_ours(&file).and_then(|_| self.take(file)).ok()?
+    }
+
+    fn take(&self, file: File) -> io::Result<Option<(File, usize)>> {
         let found = file.metadata()?;
         if !found.is_file() || found.len() > self.largest_entry() {
             return Ok(None);

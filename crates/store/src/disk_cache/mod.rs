@@ -76,7 +76,10 @@ impl DiskCache {
             return None;
         }
         let (key, folder) = (self.source.within(kind, key), Arc::clone(&self.folder));
-        let (file, size) = self.blocking(&self.reads, move || folder.open(&key.name())).await??;
+        let (file, size) = match folder.open_resident(&key.name()) {
+            Some(opened) => opened,
+            None => self.blocking(&self.reads, move || folder.open(&key.name())).await??,
+        };
         // Memory that a thread allocates stays with it, so the threads that wait for files allocate none.
         let mut bytes = vec![0; size];
         if resident::read_exact_at(&file, &mut bytes, 0).is_err() {
