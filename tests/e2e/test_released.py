@@ -12,7 +12,7 @@ from segments import TABLE, stored_rows
 
 RELEASED = Path(__file__).resolve().parents[1] / "released"
 # They are listed, and not searched for, so that a version that goes missing fails.
-VERSIONS = ["1"]
+VERSIONS = ["1", "2"]
 SAVED = {
     version: yaml.safe_load((RELEASED / version / "queries.yaml").read_text(encoding="utf-8")) for version in VERSIONS
 }
