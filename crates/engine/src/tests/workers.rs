@@ -110,7 +110,8 @@ async fn a_worker_keeps_to_its_memory_and_to_the_callers_limits() {
     let of_task = |task: i64| [("task_id".into(), task.to_string())];
     let sample = |nth: i64| row("counter", "tokens_total", &of_task(nth % 50), nth * 100, nth as f64, nth);
     let rows: Vec<Row> = (0..50_000).map(sample).collect();
-    let (root, small) = (striped(&rows), Cluster::start(1, 512 << 10).await);
+    // At the least of 4 bytes each, the samples take 195 KiB.
+    let (root, small) = (striped(&rows), Cluster::start(1, 192 << 10).await);
     let ask = |query| request(query, 0, 5_000_000, 60_000).unwrap();
     let error = small.open(root.path()).run(&ask(json!({ "metric": "tokens_total" }))).await.unwrap_err();
     assert!(error.to_string().contains("raise --memory-mib"), "{error}");
