@@ -10,6 +10,7 @@ STATIC := $(if $(filter linux,$(OS)),-C target-feature=+crt-static)
 MUSL := $(shell uname -m)-unknown-linux-musl
 QUICK_BINARY := build/gpx_finelog_quick
 PROGRAM := --locked --package finelog-datasource --bin gpx_finelog
+CLIPPY := $(CURDIR)/scripts/clippy
 NPM := npm --prefix frontend
 NODE_MODULES := frontend/node_modules/.package-lock.json
 PYTHON_SOURCES := benches scripts tests/e2e tests/prometheus
@@ -18,7 +19,7 @@ PYTHON_BIN = "$$(tests/e2e/install)/bin"
 # Copies a built program into place in one step, since the old one may be running.
 install = mkdir -p $(dir $(2)) && cp "$(CARGO_TARGET_DIR)/$(1)/gpx_finelog" $(2).new && mv $(2).new $(2)
 
-.PHONY: build backend release-backend quick frontend demo tools test e2e e2e-quick lint format generate bench compare package clean
+.PHONY: build backend release-backend quick frontend demo tools test e2e e2e-quick clippy lint format generate bench compare package clean
 .NOTPARALLEL:
 
 build: backend frontend
@@ -75,9 +76,11 @@ e2e-quick: quick
 	$(if $(TESTS),,go -C tests/host test -count=1 -short ./...)
 	bin=$(PYTHON_BIN) && cd tests/e2e && "$$bin/pytest" --ignore test_package.py $(TESTS)
 
-lint: $(NODE_MODULES)
+clippy:
+	RUSTC_WORKSPACE_WRAPPER=$(CLIPPY) cargo build --locked --all-targets
+
+lint: $(NODE_MODULES) clippy
 	cargo fmt --check
-	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/scripts/clippy cargo build --locked --all-targets
 	scripts/check-builds
 	$(NPM) run lint
 	$(NPM) run typecheck
