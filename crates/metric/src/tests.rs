@@ -1,5 +1,6 @@
 //! Folds samples that are held in memory, and holds the answers to ones that are worked out by brute force.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,10 @@ fn add(reader: &mut InMemory, kind: &str, task: usize, samples: &[(i64, f64)], c
         resource_json: &resource_json,
         attributes_json: "{}",
     };
+    add_series(reader, columns, samples, chunk);
+}
+
+fn add_series(reader: &mut InMemory, columns: IdentityColumns, samples: &[(i64, f64)], chunk: usize) {
     let series = Arc::new(spelling::identify(columns));
     for samples in samples.chunks(chunk) {
         let (times, values) = samples.iter().copied().unzip();
@@ -81,6 +86,41 @@ async fn the_average_of_a_sum_of_gauges_is_that_of_every_millisecond() {
         let expected = (0..).step_by(500).zip(totals.chunks(500).map(|step| step.iter().sum::<f64>() / 500.0));
         let found = answer(&reader, &query(Function::Avg), 3000, 500, &Budget::unlimited()).await.unwrap();
         assert_eq!(found, [expected.collect::<Vec<_>>()], "seed {seed}");
+    }
+}
+
+#[tokio::test]
+async fn a_heatmap_counts_the_observations_of_each_step_across_chunks_and_restarts() {
+    const BOUNDS: [&str; 3] = ["1", "2", "+Inf"];
+    for seed in 0..50 {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+        let (step, chunk) = (*[5000, 20_000, 95_000].choose(&mut random).unwrap(), random.random_range(1..40));
+        let (mut snapshots, mut totals) = (BOUNDS.map(|_| Vec::new()), [0.0; 3]);
+        let mut expected = BOUNDS.map(|_| BTreeMap::new());
+        // The first chunk is read in part. There is no lookback, so the scrape at 0 has no delta.
+        for time in (-100_000..400_000).step_by(5000) {
+            let restarts = totals[2] > 30.0 && random.random_bool(0.05);
+            let observed = BOUNDS.map(|_| f64::from(random.random_range(1..9)));
+            for bucket in 0..3 {
+                totals[bucket] = observed[..=bucket].iter().sum::<f64>() + if restarts { 0.0 } else { totals[bucket] };
+                snapshots[bucket].push((time, totals[bucket]));
+                if !restarts && (1..380_000).contains(&time) {
+                    *expected[bucket].entry(time / step * step).or_insert(0.0) += observed[bucket];
+                }
+            }
+        }
+        let mut reader = InMemory::default();
+        let buckets = BOUNDS.iter().zip(&snapshots).map(|(le, samples)| ("level_bucket", Some(le), samples));
+        for (name, le, samples) in buckets.chain([("level_count", None, &snapshots[2])]) {
+            let attributes =
+                json!({ "le": le, "source_kind": "histogram", "source_temporality": "cumulative_snapshot" });
+            let attributes_json = &attributes.to_string();
+            let columns =
+                IdentityColumns { name, cluster: "", service: "", kind: "gauge", resource_json: "{}", attributes_json };
+            add_series(&mut reader, columns, samples, chunk);
+        }
+        let found = answer(&reader, &query(Function::Heatmap), 380_000, step, &Budget::unlimited()).await.unwrap();
+        assert_eq!(found, expected.map(Vec::from_iter), "seed {seed}");
     }
 }
 

@@ -89,16 +89,18 @@ impl Producer {
 
     /// Unpacks a track for each of [`Self::series`] that is `wanted`, in that order. A scrape is still judged as a whole.
     pub fn tracks(&self, wanted: impl Fn(&Series) -> bool, budget: &Budget) -> Result<Tracks> {
-        self.tracks_sparing(wanted, |_| false, budget)
+        Ok(self.tracks_sparing(wanted, |_| false, budget)?.0)
     }
 
-    /// The same, without the `spare` ones if all scrapes are whole. Otherwise they may be all that shows a cut scrape.
+    /// The same, but the `spare` ones stay packed if all scrapes are whole. Otherwise they may be all that shows a cut scrape.
+    ///
+    /// Those come second. Their samples have the times and the states that all the tracks then share.
     pub fn tracks_sparing(
         &self,
         wanted: impl Fn(&Series) -> bool,
         spare: impl Fn(&Series) -> bool,
         budget: &Budget,
-    ) -> Result<Tracks> {
+    ) -> Result<(Tracks, Vec<StoredSeries>)> {
         budget.check()?;
         let mut memory = budget.reservation();
         let is_histogram = self.series().any(|series| series.sample_type == SampleType::Component);
@@ -106,7 +108,8 @@ impl Producer {
             && let Some(tracks) =
                 lineup::tracks(&self.members, |series| wanted(series) && !spare(series), &mut memory, budget)?
         {
-            return Ok(Tracks { tracks, memory });
+            let spared = self.members.iter().filter(|member| wanted(&member.series) && spare(&member.series));
+            return Ok((Tracks { tracks, memory }, spared.cloned().collect()));
         }
         let unpack = |member: &StoredSeries| Ok((Arc::clone(&member.series), member.samples(&mut memory)?));
         let members: Vec<_> = self.members.iter().map(unpack).collect::<Result<_>>()?;
@@ -116,7 +119,7 @@ impl Producer {
             members.into_iter().map(|(series, samples)| Track::of_series(series, samples)).collect()
         };
         tracks.retain(|track| wanted(&track.series));
-        Ok(Tracks { tracks, memory })
+        Ok((Tracks { tracks, memory }, Vec::new()))
     }
 }
 
@@ -130,5 +133,5 @@ pub fn for_each_producer<T: Send + 'static>(
         let work = Arc::clone(&work);
         AbortOnDropHandle::new(tokio::spawn(async move { work(producer) }))
     };
-    stream::iter(producers).map(spawn).buffered(cores() * 4).map(|outcome| outcome?).boxed()
+    stream::iter(producers).map(spawn).buffered(cores() * 2).map(|outcome| outcome?).boxed()
 }

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use finelog_model::read::StoredSeries;
 use finelog_model::time::{Step, TimeRange};
 
 use crate::track::{State, Track};
@@ -63,6 +64,29 @@ impl Stretches {
             }
         }
         Self { times: Arc::clone(&track.times), states: Arc::clone(&track.states), all, deltas }
+    }
+
+    /// Each stretch's step and delta in a component that was [spared](crate::Producer::tracks_sparing) beside their track.
+    ///
+    /// It unpacks only the values at their ends.
+    pub fn of_spared<'a>(&'a self, spared: &'a StoredSeries) -> impl Iterator<Item = (i64, f64)> + 'a {
+        // The slice that is being read, and the number of samples in those before it.
+        let (slices, mut nth, mut passed) = (spared.slices(), 0, 0);
+        let mut value = move |position: usize| {
+            while position - passed >= slices[nth].1.len() {
+                (passed, nth) = (passed + slices[nth].1.len(), nth + 1);
+            }
+            let (chunk, positions) = slices[nth];
+            chunk.value(positions.start + position - passed)
+        };
+        let mut known = None;
+        self.all.iter().map(move |stretch| {
+            let before = match known {
+                Some((position, value)) if position == stretch.before => value,
+                _ => value(stretch.before),
+            };
+            (stretch.step, known.insert((stretch.last, value(stretch.last))).1 - before)
+        })
     }
 
     /// Whether `track` has the same stretches.

@@ -44,7 +44,8 @@ pub struct FoldedProducer {
 pub enum Unpacked {
     /// Still in their chunks, since all of a group's gauges must be at hand at once.
     Gauges(Vec<StoredSeries>),
-    Tracks(Tracks),
+    /// With the finite buckets that are still in their chunks.
+    Tracks(Tracks, Vec<StoredSeries>),
 }
 
 impl Unpacked {
@@ -59,18 +60,17 @@ impl Unpacked {
             gauges.retain(|gauge| gauge.series.matches(filters));
             return Ok(Self::Gauges(gauges));
         }
-        // Of the buckets, a plan that reads none needs only the top one, which tells whether its scrapes are whole.
-        let reads_buckets = plan.rows().0.iter().any(|name| name.ends_with("_bucket"));
-        let has_top = producer.series().any(|series| series.le == Some(f64::INFINITY));
-        let is_spare = |series: &Series| !reads_buckets && has_top && series.le.is_some_and(f64::is_finite);
-        Ok(Self::Tracks(producer.tracks_sparing(|series| series.matches(filters), is_spare, budget)?))
+        let spares_buckets = spares_buckets(&producer, plan, filters);
+        let is_spare = |series: &Series| spares_buckets && series.le.is_some_and(f64::is_finite);
+        let (tracks, spared) = producer.tracks_sparing(|series| series.matches(filters), is_spare, budget)?;
+        Ok(Self::Tracks(tracks, spared))
     }
 
     /// A producer's series all belong to one process, so a filter hides all of them or none.
     fn is_selected(&self, plan: &Plan) -> bool {
         match self {
             Self::Gauges(gauges) => gauges.iter().all(|gauge| gauge.series.matches(&plan.filters)),
-            Self::Tracks(unpacked) => unpacked.tracks.iter().all(|track| track.series.matches(&plan.filters)),
+            Self::Tracks(unpacked, _) => unpacked.tracks.iter().all(|track| track.series.matches(&plan.filters)),
         }
     }
 
@@ -78,7 +78,7 @@ impl Unpacked {
         match self {
             _ if !self.is_selected(plan) => Vec::new(),
             Self::Gauges(gauges) => gauges.iter().map(|gauge| Tally::of_gauge(gauge, plan.range)).collect(),
-            Self::Tracks(Tracks { tracks, .. }) => {
+            Self::Tracks(Tracks { tracks, .. }, _) => {
                 // A finite bucket whose scrapes are those of the count or the sum has nothing of its own to tell.
                 let is_implied = |track: &Track| {
                     track.series.le.is_some_and(f64::is_finite)
@@ -93,8 +93,7 @@ impl Unpacked {
 
     pub fn fold(self, plan: &Plan, births: &Births, budget: &Budget) -> Result<FoldedProducer> {
         let (tallies, is_selected) = (self.tallies(plan), self.is_selected(plan));
-        let (names, types) = plan.rows();
-        let is_input = |series: &Series| names.contains(&series.name) && types.contains(&series.sample_type);
+        let is_input = input_test(plan);
         let (labels, mut contributions) = match self {
             Self::Gauges(mut gauges) => {
                 gauges.retain(|gauge| is_input(&gauge.series));
@@ -103,9 +102,13 @@ impl Unpacked {
                     gauges.into_iter().map(Contribution::Gauge).collect(),
                 )
             }
-            Self::Tracks(Tracks { mut tracks, memory: _paid }) => {
+            Self::Tracks(Tracks { mut tracks, memory: _paid }, mut spared) => {
                 tracks.retain(|track| is_input(&track.series));
-                (tracks.first().map(|track| plan.group_of(&track.series)), contributions(plan, &tracks, births))
+                spared.retain(|bucket| is_input(&bucket.series));
+                (
+                    tracks.first().map(|track| plan.group_of(&track.series)),
+                    contributions(plan, &tracks, &spared, births),
+                )
             }
         };
         contributions.retain(|contribution| contribution.points() != Some(0));
@@ -126,8 +129,28 @@ impl Contribution {
     }
 }
 
-/// `tracks` are the plan's rows of one producer: one series, a count and a sum, or buckets.
-fn contributions(plan: &Plan, tracks: &[Track], births: &Births) -> Vec<Contribution> {
+/// Tells whether a series is one of the plan's rows.
+fn input_test(plan: &Plan) -> impl Fn(&Series) -> bool {
+    let (names, types) = plan.rows();
+    move |series| names.contains(&series.name) && types.contains(&series.sample_type)
+}
+
+/// Whether the plan can do without the tracks of the producer's finite buckets, where all its scrapes are whole.
+fn spares_buckets(producer: &Producer, plan: &Plan, filters: &[Filter]) -> bool {
+    let Some(top) = producer.series().find(|series| series.le == Some(f64::INFINITY)) else { return false };
+    // Of the buckets, a plan that reads none needs only the top one, which tells whether its scrapes are whole.
+    if !plan.rows().0.iter().any(|name| name.ends_with("_bucket")) {
+        return true;
+    }
+    // The top one gives the others their stretches, and the count or the sum stands for them among the tallies.
+    matches!(plan.operation, Operation::Snapshots(_))
+        && top.matches(filters)
+        && input_test(plan)(top)
+        && producer.series().any(|series| series.le.is_none() && series.matches(filters))
+}
+
+/// `tracks` are the plan's rows of one producer: one series, a count and a sum, or the buckets that were not `spared`.
+fn contributions(plan: &Plan, tracks: &[Track], spared: &[StoredSeries], births: &Births) -> Vec<Contribution> {
     let Some(track) = tracks.first() else { return Vec::new() };
     let mean_of =
         |(counts, totals)| vec![Contribution::Sums(Column::Count, counts), Contribution::Sums(Column::Total, totals)];
@@ -158,7 +181,10 @@ fn contributions(plan: &Plan, tracks: &[Track], births: &Births) -> Vec<Contribu
                     if shared.fits(track) { sums::of_stretches(&shared, track) } else { sums::deltas(plan, track) };
                 Some(Contribution::Sums(Column::Bucket(track.series.le?), deltas))
             };
-            tracks.iter().filter_map(bucket).collect()
+            let spared_bucket = |stored: &StoredSeries| {
+                Some(Contribution::Sums(Column::Bucket(stored.series.le?), sums::of_spared(&shared, stored)))
+            };
+            spared.iter().filter_map(spared_bucket).chain(tracks.iter().filter_map(bucket)).collect()
         }
         Operation::Observations(Statistic::Mean) => mean_of(observation::count_and_sum(plan, track, |value| value)),
         Operation::Observations(Statistic::ShareBelow(threshold)) => {

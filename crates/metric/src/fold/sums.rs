@@ -1,5 +1,6 @@
 //! Adds up a track's deltas in a plan's steps.
 
+use finelog_model::read::StoredSeries;
 use finelog_model::series::SampleType;
 use finelog_series::{Stretches, Track};
 use itertools::{EitherOrBoth, Itertools};
@@ -75,7 +76,16 @@ pub fn deltas(plan: &Plan, track: &Track) -> Sums {
 
 /// The deltas of `track`, which `stretches` fit.
 pub fn of_stretches(stretches: &Stretches, track: &Track) -> Sums {
-    let mut steps = stretches.all.iter().map(|stretch| (stretch.step, stretch.delta(track))).collect();
+    by_step(stretches, stretches.all.iter().map(|stretch| (stretch.step, stretch.delta(track))).collect())
+}
+
+/// The same for a component that was spared beside that track.
+pub fn of_spared(stretches: &Stretches, spared: &StoredSeries) -> Sums {
+    by_step(stretches, stretches.of_spared(spared).collect())
+}
+
+/// `steps` has a point for each of the `stretches`.
+fn by_step(stretches: &Stretches, mut steps: Points) -> Sums {
     join_equal_steps(&mut steps);
     Sums { steps, deltas: stretches.deltas }
 }

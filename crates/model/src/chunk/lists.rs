@@ -127,6 +127,7 @@ impl Values {
         }
     }
 
+    #[inline]
     pub fn get(&self, position: usize) -> f64 {
         match self {
             Self::CloseCounts { least, excess } => f64::from(*least) + f64::from(excess[position]),

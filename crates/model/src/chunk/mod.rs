@@ -176,6 +176,7 @@ impl Chunk {
         self.times.get(self.first, position)
     }
 
+    #[inline]
     pub fn value(&self, position: usize) -> f64 {
         self.values.get(position)
     }
